@@ -1,0 +1,216 @@
+//! What a broker is told at start, with the defaults and the reasons for them.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use crate::disk::BLOCK_BYTES;
+
+const KIB: usize = 1024;
+const MIB: usize = 1024 * KIB;
+
+/// Java clients drop a connection on a larger frame, so none is sent or accepted.
+pub const MAX_FRAME_BYTES: usize = 16 * MIB;
+
+/// The highest [`Limits::message_bytes`]: a frame less the header, topic and properties around it.
+pub const MAX_MESSAGE_BYTES: usize = MAX_FRAME_BYTES - 256 * KIB;
+
+/// A message's locator has eight bits for its shard.
+pub const MAX_SHARDS: u16 = 256;
+
+/// Shards share one device, where more than a few logs only split the group commit.
+pub const MAX_DEFAULT_SHARDS: u16 = 4;
+
+/// Read or write queues of one topic.
+pub const MAX_QUEUES: u16 = 1024;
+
+/// A broker's settings. All its workers get the same.
+#[derive(Debug, Clone)]
+pub struct Config {
+    /// The cluster's name in routes.
+    pub cluster_name: String,
+    /// The broker's name in routes.
+    pub broker_name: String,
+    /// The port that the broker listens on, for the routes that the name server gives.
+    pub broker_port: u16,
+    /// The address in routes. Without it, each client gets the one on which it reached us.
+    pub advertise: Option<Advertise>,
+    /// How many workers there are.
+    pub workers: u16,
+    /// How many shards the store has. Without it, as many as it had, or for a new store one per
+    /// worker, up to [`MAX_DEFAULT_SHARDS`].
+    pub shards: Option<u16>,
+    /// When a send is acknowledged.
+    pub flush: Flush,
+    /// How long a message is kept after nobody is owed it.
+    pub retention: Duration,
+    /// How much the store may fill. Without it, 80% of what was free when the store was made.
+    pub disk_budget_bytes: Option<u64>,
+    /// What happens at the budget.
+    pub when_full: WhenFull,
+    /// Whether a send creates its topic.
+    pub auto_create_topics: bool,
+    /// Whether a consumer creates its group.
+    pub auto_create_groups: bool,
+    /// What clients may ask for.
+    pub limits: Limits,
+    /// The sizes of files, buffers and caches.
+    pub sizes: Sizes,
+}
+
+/// The broker's address as clients should use it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Advertise {
+    /// A name or an address, as it goes into routes.
+    pub host: String,
+    /// What `host` resolves to. Message ids have room only for an address.
+    pub ip: IpAddr,
+    /// The broker's port on that host.
+    pub port: u16,
+}
+
+/// When a send is acknowledged.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
+pub enum Flush {
+    /// Once it is synced to disk.
+    Sync,
+    /// Once the kernel has it. A power cut can take back the last half second.
+    Async,
+}
+
+/// What happens when the store reaches its budget.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
+pub enum WhenFull {
+    /// Refuse sends until retention frees space.
+    Refuse,
+    /// Delete the oldest messages, read or not.
+    DropOldest,
+}
+
+/// What clients may ask for. Past a limit they get a refusal that names it.
+#[derive(Debug, Clone)]
+pub struct Limits {
+    /// A message's body, or all of a batch.
+    pub message_bytes: usize,
+    /// Open connections, shared evenly among the workers.
+    pub connections: usize,
+    /// Pulls that wait for a message, shared evenly among the workers.
+    pub held_pulls: usize,
+    /// Topics, those for retries included.
+    pub topics: usize,
+    /// Consumer groups.
+    pub groups: usize,
+}
+
+/// The sizes of files, buffers and caches. Small ones make rare paths routine in the simulator.
+#[derive(Debug, Clone)]
+pub struct Sizes {
+    /// A shard's first segment. Each next one doubles.
+    pub first_segment_bytes: usize,
+    /// The largest segment, and so about the most that a restart reads per shard.
+    pub segment_bytes: usize,
+    /// A log entry, unless one send is larger.
+    pub entry_bytes: usize,
+    /// Recent log entries kept in memory, shared evenly among the shards.
+    pub tail_cache_bytes: usize,
+    /// Pages of sealed indexes kept in memory, shared evenly among the shards.
+    pub index_cache_bytes: usize,
+    /// Sends that one worker has accepted and not yet answered. Past it, sockets are paused.
+    pub pending_send_bytes: usize,
+    /// Large frames that one worker is still receiving. Past it, further ones wait their turn.
+    pub partial_frame_bytes: usize,
+    /// Replies that one connection has not taken yet. Past it, its requests wait.
+    pub unsent_bytes: usize,
+    /// Disk that each shard holds back, so that offsets can be committed when others fill the disk.
+    pub reserve_bytes: usize,
+    /// Sends are refused when the file system has less than this left.
+    pub free_floor_bytes: usize,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            cluster_name: "DefaultCluster".into(),
+            broker_name: "broker-a".into(),
+            broker_port: 10911,
+            advertise: None,
+            workers: 1,
+            shards: None,
+            flush: Flush::Sync,
+            retention: Duration::from_secs(72 * 3600),
+            disk_budget_bytes: None,
+            when_full: WhenFull::Refuse,
+            auto_create_topics: true,
+            auto_create_groups: true,
+            limits: Limits::default(),
+            sizes: Sizes::default(),
+        }
+    }
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            message_bytes: 4 * MIB,
+            connections: 65_536,
+            held_pulls: 262_144,
+            topics: 200_000,
+            groups: 100_000,
+        }
+    }
+}
+
+impl Default for Sizes {
+    fn default() -> Self {
+        Self {
+            first_segment_bytes: MIB,
+            segment_bytes: 128 * MIB,
+            entry_bytes: MIB,
+            tail_cache_bytes: 32 * MIB,
+            index_cache_bytes: 8 * MIB,
+            pending_send_bytes: 16 * MIB,
+            partial_frame_bytes: 32 * MIB,
+            unsent_bytes: 4 * MIB,
+            reserve_bytes: 2 * MIB,
+            free_floor_bytes: 32 * MIB,
+        }
+    }
+}
+
+/// A setting that no broker could run with.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct InvalidConfig(String);
+
+impl Config {
+    /// Checks the settings against each other and against what the formats can hold.
+    pub fn validate(&self) -> Result<(), InvalidConfig> {
+        let require = |holds: bool, rule: String| holds.then_some(()).ok_or(InvalidConfig(rule));
+        for (what, name) in [("cluster", &self.cluster_name), ("broker", &self.broker_name)] {
+            let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
+            require(
+                (1..=100).contains(&name.len()) && name.bytes().all(plain),
+                format!("the {what} name {name:?} must be 1 to 100 letters, digits, _, - or ."),
+            )?;
+        }
+        require(self.workers > 0, "there must be at least one thread".into())?;
+        require(
+            self.shards.is_none_or(|shards| (1..=MAX_SHARDS).contains(&shards)),
+            format!("there must be 1 to {MAX_SHARDS} shards"),
+        )?;
+        require(
+            (1..=MAX_MESSAGE_BYTES).contains(&self.limits.message_bytes),
+            format!("the message size must be 1 to {MAX_MESSAGE_BYTES} bytes, to fit a frame"),
+        )?;
+        require(!self.retention.is_zero(), "the retention must be longer than zero".into())?;
+        let Sizes { first_segment_bytes, segment_bytes, entry_bytes, reserve_bytes, .. } =
+            self.sizes;
+        require(
+            [first_segment_bytes, segment_bytes, entry_bytes, reserve_bytes].iter().all(|bytes| {
+                (BLOCK_BYTES..=1024 * MIB).contains(bytes) && bytes.is_multiple_of(BLOCK_BYTES)
+            }),
+            "segments, entries and the reserve must be multiples of 4 KiB, up to 1 GiB".into(),
+        )
+    }
+}

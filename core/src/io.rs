@@ -1,0 +1,118 @@
+//! The whole boundary between a worker and the adapter that drives it.
+
+use std::net::SocketAddr;
+
+use bytes::Bytes;
+
+use crate::disk::{DiskOp, DiskResult, DiskTicket};
+use crate::{Fatal, Mail};
+
+/// A worker's number, from 0 up to [`Config::workers`](crate::Config::workers).
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct WorkerId(pub u16);
+
+/// Names a connection within its worker. The adapter chooses it, and never uses one twice.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ConnectionId(pub u64);
+
+/// Which listener accepted a connection.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Service {
+    /// The name server's port.
+    NameServer,
+    /// The broker's port, or the "VIP" port two below it.
+    Broker,
+}
+
+/// Something that happened to a worker.
+///
+/// Inputs for a connection that the worker has closed are ignored.
+#[derive(Debug)]
+pub enum Input {
+    /// A connection was accepted. Allowed only after [`Output::Ready`].
+    Connected {
+        /// The new connection.
+        connection: ConnectionId,
+        /// The listener that accepted it.
+        service: Service,
+        /// The address on which the client reached us.
+        local: SocketAddr,
+        /// The client's address.
+        peer: SocketAddr,
+    },
+    /// Bytes arrived, cut anywhere. The worker keeps slices of them only while a send is on its
+    /// way to the log, so many reads may share one allocation.
+    Received {
+        /// Where they came from.
+        connection: ConnectionId,
+        /// All the bytes of one read.
+        bytes: Bytes,
+    },
+    /// The socket took some bytes of earlier [`Output::Send`]s. This is how the worker tells a
+    /// slow reader from a quick one.
+    Sent {
+        /// Where they went.
+        connection: ConnectionId,
+        /// How many more bytes were taken.
+        len: usize,
+    },
+    /// The peer closed or reset the connection, and the adapter has let go of it.
+    Disconnected(ConnectionId),
+    /// A disk operation finished. Operations may finish in any order.
+    Disk {
+        /// The ticket of the [`Output::Disk`].
+        ticket: DiskTicket,
+        /// How it went.
+        result: DiskResult,
+    },
+    /// Mail from another worker. Mail between two workers keeps its order and is never lost.
+    Mail(Mail),
+    /// Finish what was accepted, make it durable and stop. Every worker must be told.
+    Stop,
+}
+
+/// Something that a worker wants done.
+#[derive(Debug)]
+pub enum Output {
+    /// Write these bytes, after all earlier ones, and report progress with [`Input::Sent`].
+    Send {
+        /// Where to write.
+        connection: ConnectionId,
+        /// Everything this turn has for the connection, meant for one vectored write.
+        chunks: Vec<Bytes>,
+    },
+    /// Stop reading from the connection. Bytes already read may still be handed in.
+    Pause(ConnectionId),
+    /// Read from a paused connection again.
+    Resume(ConnectionId),
+    /// Close the connection now, dropping unsent bytes. No [`Input::Disconnected`] is expected.
+    Close(ConnectionId),
+    /// Start a disk operation, and report its end with [`Input::Disk`].
+    Disk {
+        /// To be handed back with the result.
+        ticket: DiskTicket,
+        /// What to do.
+        op: DiskOp,
+    },
+    /// Deliver mail to another worker.
+    Mail {
+        /// The receiver, never the sender itself.
+        to: WorkerId,
+        /// The batch.
+        mail: Mail,
+    },
+    /// Every shard of the process has recovered: this worker may now be given connections.
+    Ready(StoreSummary),
+    /// The last output. Earlier mail must still be delivered. A worker that fails tells the others,
+    /// which then stop with the same error.
+    Stopped(Result<(), Fatal>),
+}
+
+/// What the store turned out to be, for the start-up banner.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct StoreSummary {
+    /// How many shards it has.
+    pub shards: u16,
+    /// How many bytes it may fill.
+    pub disk_budget_bytes: u64,
+}

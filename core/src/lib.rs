@@ -1,0 +1,24 @@
+//! Gantry's protocol, broker, store and client as pure state machines.
+//!
+//! Nothing here touches a socket, a file, a thread or a clock. An adapter feeds a worker
+//! [`Input`]s and carries out its [`Output`]s, so production and the simulator run the same code.
+
+pub mod config;
+pub mod disk;
+mod error;
+mod io;
+mod mail;
+pub mod probe;
+mod time;
+
+pub use config::Config;
+pub use error::Fatal;
+pub use io::{ConnectionId, Input, Output, Service, StoreSummary, WorkerId};
+pub use mail::Mail;
+pub use time::{Moment, Now};
+
+/// A hash map that iterates in insertion order, whatever the process.
+pub type Map<K, V> = indexmap::IndexMap<K, V, foldhash::fast::FixedState>;
+
+/// A hash set that iterates in insertion order, whatever the process.
+pub type Set<K> = indexmap::IndexSet<K, foldhash::fast::FixedState>;
