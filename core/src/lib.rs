@@ -9,7 +9,10 @@ mod error;
 mod io;
 mod mail;
 pub mod probe;
+#[cfg(test)]
+mod testing;
 mod time;
+pub mod wire;
 
 pub use config::Config;
 pub use error::Fatal;

@@ -1,0 +1,83 @@
+//! The numbers in a frame's `code`, and the bits of a pull's `sysFlag`.
+
+/// What a request asks for.
+#[expect(missing_docs, reason = "the names say it")]
+pub mod request {
+    pub const SEND: i32 = 10;
+    pub const PULL: i32 = 11;
+    pub const QUERY_OFFSET: i32 = 14;
+    pub const COMMIT_OFFSET: i32 = 15;
+    pub const PUT_TOPIC: i32 = 17;
+    pub const ALL_TOPIC_CONFIGS: i32 = 21;
+    pub const SEARCH_OFFSET: i32 = 29;
+    pub const MAX_OFFSET: i32 = 30;
+    pub const MIN_OFFSET: i32 = 31;
+    pub const EARLIEST_STORE_TIME: i32 = 32;
+    pub const HEARTBEAT: i32 = 34;
+    pub const UNREGISTER: i32 = 35;
+    pub const SEND_BACK: i32 = 36;
+    pub const CONSUMER_LIST: i32 = 38;
+    pub const MEMBERS_CHANGED: i32 = 40;
+    pub const LOCK_QUEUES: i32 = 41;
+    pub const UNLOCK_QUEUES: i32 = 42;
+    pub const CHECK_SUBSCRIPTION: i32 = 46;
+    pub const DELETE_KEY_VALUE: i32 = 102;
+    pub const ROUTE: i32 = 105;
+    pub const CLUSTER_INFO: i32 = 106;
+    pub const PUT_GROUP: i32 = 200;
+    pub const ALL_GROUP_CONFIGS: i32 = 201;
+    pub const TOPIC_LIST: i32 = 206;
+    pub const DELETE_GROUP: i32 = 207;
+    pub const DELETE_TOPIC: i32 = 215;
+    pub const DELETE_ROUTE: i32 = 216;
+    /// A send whose fields have one-letter names.
+    pub const SEND_SHORT: i32 = 310;
+    pub const SEND_BATCH: i32 = 320;
+    pub const TOPIC_CONFIG: i32 = 351;
+    pub const GROUP_CONFIG: i32 = 352;
+    pub const LITE_PULL: i32 = 361;
+    pub const DELETE_TOPICS: i32 = 5002;
+    pub const DELETE_GROUPS: i32 = 5003;
+}
+
+/// How a request went.
+#[expect(missing_docs, reason = "the names say it")]
+pub mod reply {
+    pub const SUCCESS: i32 = 0;
+    pub const SYSTEM_ERROR: i32 = 1;
+    pub const SYSTEM_BUSY: i32 = 2;
+    pub const NOT_SUPPORTED: i32 = 3;
+    pub const MESSAGE_ILLEGAL: i32 = 13;
+    pub const SERVICE_NOT_AVAILABLE: i32 = 14;
+    pub const NO_PERMISSION: i32 = 16;
+    pub const TOPIC_NOT_EXIST: i32 = 17;
+    pub const PULL_NOT_FOUND: i32 = 19;
+    pub const PULL_RETRY_IMMEDIATELY: i32 = 20;
+    pub const PULL_OFFSET_MOVED: i32 = 21;
+    pub const QUERY_NOT_FOUND: i32 = 22;
+    pub const SUBSCRIPTION_PARSE_FAILED: i32 = 23;
+    pub const SUBSCRIPTION_NOT_EXIST: i32 = 24;
+    pub const SUBSCRIPTION_NOT_LATEST: i32 = 25;
+    pub const GROUP_NOT_EXIST: i32 = 26;
+    pub const INVALID_PARAMETER: i32 = 29;
+}
+
+/// The bits of a pull request's `sysFlag`.
+pub mod pull_flag {
+    /// `commitOffset` is to be stored.
+    pub const COMMIT: i32 = 1;
+    /// The pull may wait for a message.
+    pub const HOLD: i32 = 2;
+    /// The request carries its own subscription.
+    pub const SUBSCRIPTION: i32 = 4;
+}
+
+/// The bits of a topic's `perm`.
+pub mod perm {
+    /// New topics may be made from this one.
+    pub const INHERIT: u8 = 1;
+    /// Producers may send.
+    pub const WRITE: u8 = 2;
+    /// Consumers may pull.
+    pub const READ: u8 = 4;
+}

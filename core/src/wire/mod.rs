@@ -1,0 +1,22 @@
+//! RocketMQ's remoting protocol as bytes, in both directions and in every client's dialect.
+//!
+//! Parsers borrow from their input and writers append to the caller's buffer, so a send or a pull
+//! allocates nothing per field.
+
+pub mod batch;
+pub mod body;
+pub mod code;
+mod frame;
+mod json;
+pub mod properties;
+mod record;
+mod text;
+mod writer;
+
+pub use frame::{BadField, Encoding, Frame, FrameError, Head, Language, VERSION, frame_len};
+pub use record::{OffsetId, Record, body_crc, sys_flag};
+pub use text::Text;
+pub use writer::FrameWriter;
+
+#[cfg(test)]
+mod tests;
