@@ -47,6 +47,8 @@ pub mod reply {
     pub const SYSTEM_ERROR: i32 = 1;
     pub const SYSTEM_BUSY: i32 = 2;
     pub const NOT_SUPPORTED: i32 = 3;
+    /// A send is stored, but its flush or its copy to a replica has not finished.
+    pub const STORED_UNSAFELY: std::ops::RangeInclusive<i32> = 10..=12;
     pub const MESSAGE_ILLEGAL: i32 = 13;
     pub const SERVICE_NOT_AVAILABLE: i32 = 14;
     pub const NO_PERMISSION: i32 = 16;
@@ -60,6 +62,7 @@ pub mod reply {
     pub const SUBSCRIPTION_NOT_LATEST: i32 = 25;
     pub const GROUP_NOT_EXIST: i32 = 26;
     pub const INVALID_PARAMETER: i32 = 29;
+    pub const GO_AWAY: i32 = 1500;
 }
 
 /// The bits of a pull request's `sysFlag`.

@@ -16,6 +16,7 @@ mod writer;
 pub use frame::{BadField, Encoding, Frame, FrameError, Head, Language, VERSION, frame_len};
 pub use record::{OffsetId, Record, body_crc, sys_flag};
 pub use text::Text;
+pub(crate) use text::hex_pair;
 pub use writer::FrameWriter;
 
 #[cfg(test)]

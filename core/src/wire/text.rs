@@ -111,6 +111,6 @@ pub(super) fn append_escaped(mut value: &[u8], out: &mut impl BufMut) {
 }
 
 /// A byte as two upper-case hexadecimal digits.
-pub(super) fn hex_pair(byte: u8) -> [u8; 2] {
+pub(crate) fn hex_pair(byte: u8) -> [u8; 2] {
     [byte >> 4, byte & 15].map(|digit| b"0123456789ABCDEF"[usize::from(digit)])
 }

@@ -1,0 +1,152 @@
+//! Reading the answers to [`calls`](super::calls).
+
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+
+use super::Error;
+use crate::wire::Frame;
+use crate::wire::body::{ConsumerList, LockReply, MessageQueue, Route};
+use crate::wire::code::reply;
+
+/// One whole reply frame. Each method turns a code that it does not expect into
+/// [`Error::Refused`].
+#[derive(Debug, Clone)]
+pub struct Reply(Bytes);
+
+/// Where a broker has stored a send.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Receipt {
+    /// The queue.
+    pub queue_id: i32,
+    /// The offset of the message, or of the first in a batch.
+    pub offset: u64,
+}
+
+/// What a pull brought.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Pulled {
+    /// How it went.
+    pub status: PullStatus,
+    /// Where the next pull should start.
+    pub next_offset: u64,
+    /// The queue's oldest message.
+    pub min_offset: u64,
+    /// The queue's next message.
+    pub max_offset: u64,
+    /// [`Record`](crate::wire::Record)s, back to back.
+    pub records: Bytes,
+}
+
+/// How a pull went.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum PullStatus {
+    /// There are records.
+    Found,
+    /// Nothing is new, or nothing that passes the filter.
+    Nothing,
+    /// The offset is outside the queue, or an operator has moved the group.
+    Moved,
+}
+
+impl Reply {
+    /// Wraps a frame from [`Frames`](super::Frames).
+    pub fn new(frame: Bytes) -> Self {
+        Self(frame)
+    }
+
+    /// The answer to a request that returns nothing.
+    pub fn success(&self) -> Result<(), Error> {
+        self.successful().map(drop)
+    }
+
+    /// The answer to a send.
+    pub fn receipt(&self) -> Result<Receipt, Error> {
+        Receipt::read(&Frame::parse(&self.0)?)
+    }
+
+    /// The answer to a pull.
+    pub fn pulled(&self) -> Result<Pulled, Error> {
+        let frame = Frame::parse(&self.0)?;
+        let status = match frame.head.code {
+            reply::SUCCESS => PullStatus::Found,
+            reply::PULL_NOT_FOUND | reply::PULL_RETRY_IMMEDIATELY => PullStatus::Nothing,
+            reply::PULL_OFFSET_MOVED => PullStatus::Moved,
+            _ => return Err(refusal(&frame)),
+        };
+        Ok(Pulled {
+            status,
+            next_offset: frame.number("nextBeginOffset")?,
+            min_offset: frame.number("minOffset")?,
+            max_offset: frame.number("maxOffset")?,
+            records: self.0.slice_ref(frame.body),
+        })
+    }
+
+    /// An offset. A group that has none is refused with [`reply::QUERY_NOT_FOUND`].
+    pub fn offset(&self) -> Result<u64, Error> {
+        Ok(self.successful()?.number("offset")?)
+    }
+
+    /// A route. A topic that has none is refused with [`reply::TOPIC_NOT_EXIST`].
+    pub fn route(&self) -> Result<Route, Error> {
+        parse_json(&quote_number_keys(self.successful()?.body))
+    }
+
+    /// The client ids of a group's members.
+    pub fn members(&self) -> Result<Vec<String>, Error> {
+        parse_json(self.successful()?.body).map(|list: ConsumerList| list.consumer_id_list)
+    }
+
+    /// The queues whose locks were granted.
+    pub fn locked(&self) -> Result<Vec<MessageQueue>, Error> {
+        parse_json(self.successful()?.body).map(|locks: LockReply| locks.granted)
+    }
+
+    fn successful(&self) -> Result<Frame<'_>, Error> {
+        let frame = Frame::parse(&self.0)?;
+        require_success(&frame)?;
+        Ok(frame)
+    }
+}
+
+impl Receipt {
+    /// Reads the answer to a send. One that the broker stored but could not make safe is refused.
+    pub fn read(frame: &Frame<'_>) -> Result<Self, Error> {
+        require_success(frame)?;
+        Ok(Self { queue_id: frame.number("queueId")?, offset: frame.number("queueOffset")? })
+    }
+}
+
+fn require_success(frame: &Frame<'_>) -> Result<(), Error> {
+    if frame.head.code == reply::SUCCESS { Ok(()) } else { Err(refusal(frame)) }
+}
+
+fn refusal(frame: &Frame<'_>) -> Error {
+    let remark = frame.remark.map(|remark| remark.to_str().into_owned()).unwrap_or_default();
+    Error::Refused { code: frame.head.code, remark }
+}
+
+fn parse_json<T: DeserializeOwned>(json: &[u8]) -> Result<T, Error> {
+    serde_json::from_slice(json).map_err(|error| Error::Malformed(error.to_string()))
+}
+
+/// Older name servers write `{0:"host:port"}`, whatever the request asks for.
+fn quote_number_keys(mut json: &[u8]) -> Vec<u8> {
+    let mut quoted = Vec::with_capacity(json.len());
+    let (mut in_string, mut escaped) = (false, false);
+    while let [byte, rest @ ..] = json {
+        if !in_string && byte.is_ascii_digit() {
+            let digits = json.iter().take_while(|byte| byte.is_ascii_digit()).count();
+            let (number, rest) = json.split_at(digits);
+            let quote = if rest.starts_with(b":") { &b"\""[..] } else { b"" };
+            quoted.extend([quote, number, quote].concat());
+            json = rest;
+            continue;
+        }
+        in_string ^= *byte == b'"' && !escaped;
+        escaped = *byte == b'\\' && !escaped;
+        quoted.push(*byte);
+        json = rest;
+    }
+    quoted
+}
