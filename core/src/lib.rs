@@ -1,25 +1,35 @@
 //! Gantry's protocol, broker, store and client as pure state machines.
 //!
-//! Nothing here touches a socket, a file, a thread or a clock. An adapter feeds a worker
+//! Nothing here touches a socket, a file, a thread or a clock. An adapter feeds a [`Worker`]
 //! [`Input`]s and carries out its [`Output`]s, so production and the simulator run the same code.
 
+mod catalog;
 pub mod client;
 pub mod config;
+mod context;
+mod coordinator;
 pub mod disk;
 mod error;
+mod filter;
 mod io;
 mod mail;
+mod operation;
 pub mod probe;
+mod remoting;
+mod shard;
+mod store;
 #[cfg(test)]
 mod testing;
 mod time;
 pub mod wire;
+mod worker;
 
 pub use config::Config;
 pub use error::Fatal;
 pub use io::{ConnectionId, Input, Output, Service, StoreSummary, WorkerId};
 pub use mail::Mail;
 pub use time::{Moment, Now};
+pub use worker::Worker;
 
 /// A hash map that iterates in insertion order, whatever the process.
 pub type Map<K, V> = indexmap::IndexMap<K, V, foldhash::fast::FixedState>;

@@ -17,8 +17,17 @@ pub const VERSION: i32 = 515;
 /// The widest request, a signed send with a namespace and a zone, has about two dozen.
 const MAX_FIELDS: usize = 40;
 
-/// Room for the largest properties with every byte escaped.
-const MAX_HEADER_BYTES: usize = 256 * 1024;
+/// Room for the largest properties with every byte escaped. Replies may be longer: that to a batch
+/// lists an id for each message.
+const MAX_REQUEST_HEADER_BYTES: usize = 256 * 1024;
+
+/// Where the header ends in the request whose first eight bytes `input` starts with.
+pub(crate) fn request_header_end(input: &[u8]) -> Result<usize, FrameError> {
+    match u32::from_be_bytes([0, input[5], input[6], input[7]]) as usize {
+        len if len > MAX_REQUEST_HEADER_BYTES => Err(FrameError::HeaderTooLarge(len)),
+        len => Ok(8 + len),
+    }
+}
 
 /// The length of the frame that `input` starts with, prefix included, once four bytes have come.
 pub fn frame_len(input: &[u8]) -> Result<Option<usize>, FrameError> {
@@ -48,9 +57,6 @@ impl<'a> Frame<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Self, FrameError> {
         let parts: IResult<_, _, ()> = (be_u32, be_u8, length_data(be_u24)).parse(bytes);
         let (body, (_, encoding, header)) = parts.map_err(|_| FrameError::Truncated)?;
-        if header.len() > MAX_HEADER_BYTES {
-            return Err(FrameError::HeaderTooLarge(header.len()));
-        }
         let head = Head { language: Language::Other, version: 0, ..Head::request(0, 0) };
         let mut frame = Self { head, remark: None, body, fields: heapless::Vec::new() };
         match encoding {
@@ -148,10 +154,15 @@ impl Head {
         Self { flag: self.flag | Self::ONEWAY, ..self }
     }
 
-    /// The head of the reply to this request, in its encoding. Older clients do not know Rust's
-    /// number, so it claims the language that they expect of a broker.
+    /// The head of the reply to this request, in its encoding.
     pub const fn reply(self, code: i32) -> Self {
-        Self { code, language: Language::Java, version: VERSION, flag: Self::REPLY, ..self }
+        Self { code, flag: Self::REPLY, ..self.by_broker() }
+    }
+
+    /// The same head, with the language that clients expect of a broker. Older ones do not know
+    /// Rust's.
+    pub const fn by_broker(self) -> Self {
+        Self { language: Language::Java, version: VERSION, ..self }
     }
 
     /// Whether the frame answers a request.
@@ -197,7 +208,7 @@ pub enum FrameError {
     #[error("a frame of {0} bytes is over the limit of {MAX_FRAME_BYTES}")]
     TooLarge(usize),
     /// The header is longer than any request needs.
-    #[error("a header of {0} bytes is over the limit of {MAX_HEADER_BYTES}")]
+    #[error("a header of {0} bytes is over the limit of {MAX_REQUEST_HEADER_BYTES}")]
     HeaderTooLarge(usize),
     /// The header does not fit the frame.
     #[error("the frame is shorter than its header")]

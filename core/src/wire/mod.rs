@@ -13,6 +13,7 @@ mod record;
 mod text;
 mod writer;
 
+pub(crate) use frame::request_header_end;
 pub use frame::{BadField, Encoding, Frame, FrameError, Head, Language, VERSION, frame_len};
 pub use record::{OffsetId, Record, body_crc, sys_flag};
 pub use text::Text;

@@ -1,6 +1,6 @@
 //! A message as pull replies carry it, which is also how the log stores it.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use bytes::BufMut;
 use nom::bytes::complete::take;
@@ -22,6 +22,8 @@ pub mod sys_flag {
     pub const STORE_HOST_V6: i32 = 0x20;
     /// Which compression: 0 or 0x300 zlib, 0x100 LZ4, 0x200 Zstandard.
     pub const CODEC: i32 = 0x700;
+    /// The bits that describe a message's content, and that the broker passes through.
+    pub const OF_THE_BODY: i32 = COMPRESSED | 0x2 | CODEC;
 }
 
 const MAGIC: u32 = 0xDAA3_20A7;
@@ -72,6 +74,28 @@ pub struct Record<'a> {
 }
 
 impl<'a> Record<'a> {
+    /// A record with every field zero or empty.
+    pub const EMPTY: Self = {
+        let nowhere = SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0);
+        Self {
+            body_crc: 0,
+            queue_id: 0,
+            flag: 0,
+            queue_offset: 0,
+            locator: 0,
+            sys_flag: 0,
+            born_ms: 0,
+            born_host: nowhere,
+            store_ms: 0,
+            store_host: nowhere,
+            reconsume_times: 0,
+            prepared_locator: 0,
+            body: &[],
+            topic: &[],
+            properties: &[],
+        }
+    };
+
     /// Takes the first record off `input`, unless it is malformed.
     #[inline]
     pub fn parse(input: &mut &'a [u8]) -> Option<Self> {

@@ -1,0 +1,234 @@
+//! Topics, groups and subscriptions. Shard 0 logs every [`Change`], and each worker keeps a copy
+//! that it updates with the same changes in the same order.
+
+pub(crate) mod names;
+mod settings;
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use settings::{Attributes, GroupSettings, TopicSettings};
+
+use crate::Map;
+use crate::filter::Expression;
+
+/// Names a topic in the log. A topic that is deleted and made again gets a new one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct TopicId(pub(crate) u32);
+
+/// Names a consumer group in the log.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct GroupId(pub(crate) u32);
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Topic {
+    pub(crate) id: TopicId,
+    pub(crate) name: Arc<str>,
+    pub(crate) shard: u8,
+    pub(crate) created_ms: i64,
+    pub(crate) settings: TopicSettings,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Group {
+    pub(crate) id: GroupId,
+    pub(crate) name: Arc<str>,
+    /// `None` once it was deleted with its offsets kept, which it gets back if it is made again.
+    pub(crate) settings: Option<GroupSettings>,
+}
+
+/// What a group asked of a topic, which need not exist yet.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Subscription {
+    /// When the group first subscribed, and where it then wanted to start.
+    pub(crate) since_ms: i64,
+    pub(crate) start: Start,
+    /// The newest filter of any member, for pulls that come after a restart and before a heartbeat.
+    pub(crate) expression: Expression,
+    pub(crate) version: i64,
+}
+
+/// Where a group that has no offset wants to start.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Start {
+    First,
+    Last,
+    /// At a time that only the client knows.
+    Timestamp,
+    /// The client does not say, or says what it may not mean.
+    Unknown,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) enum Change {
+    PutTopic(Arc<Topic>),
+    DeleteTopic(TopicId),
+    PutGroup(Arc<Group>),
+    /// Forgets the group together with its offsets.
+    DeleteGroup(GroupId),
+    Subscribe {
+        group: GroupId,
+        topic: Arc<str>,
+        subscription: Arc<Subscription>,
+    },
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Catalog {
+    /// How many changes there have been.
+    version: u64,
+    topics: Registry<TopicId, Topic>,
+    groups: Registry<GroupId, Group>,
+    /// By the topic's name.
+    subscriptions: Map<Arc<str>, Map<GroupId, Arc<Subscription>>>,
+    /// How many topics users have made, which deals the next to a shard.
+    user_topics_made: u32,
+}
+
+impl Catalog {
+    pub(crate) fn version(&self) -> u64 {
+        self.version
+    }
+
+    pub(crate) fn topic(&self, name: &str) -> Option<&Arc<Topic>> {
+        self.topics.by_name.get(name)
+    }
+
+    pub(crate) fn topic_by_id(&self, id: TopicId) -> Option<&Arc<Topic>> {
+        self.topics.by_id.get(&id)
+    }
+
+    pub(crate) fn topics(&self) -> impl ExactSizeIterator<Item = &Arc<Topic>> {
+        self.topics.by_id.values()
+    }
+
+    /// A group that exists.
+    pub(crate) fn group(&self, name: &str) -> Option<&Arc<Group>> {
+        self.remembered_group(name).filter(|group| group.settings.is_some())
+    }
+
+    /// A group that exists, or whose offsets were kept.
+    pub(crate) fn remembered_group(&self, name: &str) -> Option<&Arc<Group>> {
+        self.groups.by_name.get(name)
+    }
+
+    pub(crate) fn group_by_id(&self, id: GroupId) -> Option<&Arc<Group>> {
+        self.groups.by_id.get(&id)
+    }
+
+    pub(crate) fn remembered_groups(&self) -> impl ExactSizeIterator<Item = &Arc<Group>> {
+        self.groups.by_id.values()
+    }
+
+    pub(crate) fn subscription(&self, group: GroupId, topic: &str) -> Option<&Arc<Subscription>> {
+        self.subscriptions.get(topic)?.get(&group)
+    }
+
+    pub(crate) fn subscribers(&self, topic: &str) -> impl Iterator<Item = GroupId> {
+        self.subscriptions.get(topic).into_iter().flat_map(Map::keys).copied()
+    }
+
+    /// How many topic names have subscribers.
+    pub(crate) fn subscribed_topics(&self) -> usize {
+        self.subscriptions.len()
+    }
+
+    /// A topic that is not in the catalog yet, with its id and shard chosen.
+    pub(crate) fn new_topic(
+        &self,
+        name: &str,
+        settings: TopicSettings,
+        shards: u16,
+        now_ms: i64,
+    ) -> Topic {
+        let id = TopicId(self.topics.made + 1);
+        // Retry topics alternate with users' topics, and must not leave those all on one shard.
+        let turn = if names::is_group_topic(name) { id.0 } else { self.user_topics_made };
+        let shard = (turn % u32::from(shards)) as u8;
+        Topic { id, name: name.into(), shard, created_ms: now_ms, settings }
+    }
+
+    /// The id of the group of this name, or else one that no group has, and that owns nothing.
+    pub(crate) fn group_id_for(&self, name: &str) -> GroupId {
+        self.remembered_group(name).map_or(GroupId(0), |group| group.id)
+    }
+
+    pub(crate) fn next_group_id(&self) -> GroupId {
+        GroupId(self.groups.made + 1)
+    }
+
+    /// The one shard that a change, not yet applied, concerns. `None` if it may concern any.
+    pub(crate) fn shard_touched_by(&self, change: &Change) -> Option<u8> {
+        match change {
+            Change::PutTopic(topic) => Some(topic.shard),
+            Change::DeleteTopic(id) => Some(self.topic_by_id(*id)?.shard),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn apply(&mut self, change: &Change) {
+        self.version += 1;
+        match change {
+            Change::PutTopic(topic) => {
+                let is_new = self.topics.put(topic.id, &topic.name, topic);
+                self.user_topics_made += u32::from(is_new && !names::is_group_topic(&topic.name));
+            }
+            Change::DeleteTopic(id) => {
+                if let Some(topic) = self.topics.by_id.swap_remove(id) {
+                    self.topics.by_name.swap_remove(&topic.name);
+                    self.subscriptions.swap_remove(&topic.name);
+                }
+            }
+            Change::PutGroup(group) => drop(self.groups.put(group.id, &group.name, group)),
+            Change::DeleteGroup(id) => {
+                if let Some(group) = self.groups.by_id.swap_remove(id) {
+                    self.groups.by_name.swap_remove(&group.name);
+                }
+                self.subscriptions.retain(|_, groups| {
+                    groups.swap_remove(id);
+                    !groups.is_empty()
+                });
+            }
+            Change::Subscribe { group, topic, subscription } => {
+                self.subscriptions
+                    .entry(topic.clone())
+                    .or_default()
+                    .insert(*group, subscription.clone());
+            }
+        }
+    }
+
+    /// Restores the look-up by name, which is not stored.
+    pub(crate) fn index_names(&mut self) {
+        self.topics.by_name =
+            self.topics().map(|topic| (topic.name.clone(), topic.clone())).collect();
+        self.groups.by_name =
+            self.remembered_groups().map(|group| (group.name.clone(), group.clone())).collect();
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct Registry<Id: std::hash::Hash + Eq, T> {
+    /// How many there have ever been, which is the highest id.
+    made: u32,
+    by_id: Map<Id, Arc<T>>,
+    #[serde(skip, default = "Map::default")]
+    by_name: Map<Arc<str>, Arc<T>>,
+}
+
+impl<Id: std::hash::Hash + Eq, T> Default for Registry<Id, T> {
+    fn default() -> Self {
+        Self { made: 0, by_id: Map::default(), by_name: Map::default() }
+    }
+}
+
+impl<Id: std::hash::Hash + Eq, T> Registry<Id, T> {
+    /// Tells whether the id is new.
+    fn put(&mut self, id: Id, name: &Arc<str>, value: &Arc<T>) -> bool {
+        self.by_name.insert(name.clone(), value.clone());
+        let is_new = self.by_id.insert(id, value.clone()).is_none();
+        self.made += u32::from(is_new);
+        is_new
+    }
+}

@@ -1,0 +1,194 @@
+//! One request being taken: which handler gets it, and what all handlers need.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+
+use super::Connection;
+use super::pending::{Awaits, Requests};
+use crate::Service;
+use crate::catalog::{GroupId, Topic, names};
+use crate::config::MAX_FRAME_BYTES;
+use crate::context::Context;
+use crate::operation::{Caller, CoordinatorOp, Edit, Peer, Refusal};
+use crate::wire::code::{reply, request};
+use crate::wire::{BadField, Frame, FrameWriter};
+
+/// What a connection waits for before its next request is taken.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stall {
+    /// The topic or group that the request needs, to be made.
+    Catalog,
+    /// Its own replies to be taken, or its own requests to be answered.
+    Backlog,
+    /// The worker's sends to be answered.
+    Sends,
+    /// The worker's large frames to finish.
+    Memory,
+}
+
+/// Why a handler did not carry its request out.
+#[derive(Debug)]
+pub(super) enum Halt {
+    Refuse(Refusal),
+    /// The request is to be taken again later.
+    Stall(Stall),
+}
+
+impl From<Refusal> for Halt {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refuse(refusal)
+    }
+}
+
+impl From<BadField> for Halt {
+    fn from(error: BadField) -> Self {
+        Self::Refuse(Refusal::Invalid(error.to_string()))
+    }
+}
+
+pub(super) type Handled = Result<(), Halt>;
+
+pub(super) struct Exchange<'a> {
+    pub(super) peer: Peer,
+    pub(super) connection: &'a mut Connection,
+    pub(super) requests: &'a mut Requests,
+    pub(super) cx: &'a mut Context,
+    pub(super) frame: &'a Frame<'a>,
+    /// What `frame` borrows from.
+    pub(super) bytes: &'a Bytes,
+}
+
+impl Exchange<'_> {
+    #[inline]
+    pub(super) fn run(mut self) -> Option<Stall> {
+        let verdict = self.connection.verdict.take();
+        let handled = match verdict {
+            // Go clients answer even our oneway requests.
+            _ if self.frame.head.is_reply() => Ok(()),
+            Some(refusal) => Err(refusal.into()),
+            None if self.requests.stopping => Err(Refusal::stopping().into()),
+            None => self.dispatch(),
+        };
+        match handled {
+            Ok(()) => {}
+            Err(Halt::Refuse(refusal)) => {
+                self.connection.refuse(self.frame.head, &refusal, self.requests.stopping)
+            }
+            Err(Halt::Stall(stall)) => return Some(stall),
+        }
+        None
+    }
+
+    #[inline]
+    fn dispatch(&mut self) -> Handled {
+        use Service::{Broker, NameServer};
+        use request::*;
+        match (self.connection.service, self.frame.head.code) {
+            (Broker, SEND | SEND_SHORT | SEND_BATCH) => self.send(),
+            (Broker, PULL | LITE_PULL) => self.pull(),
+            (Broker, QUERY_OFFSET) => self.query_offset(),
+            (Broker, COMMIT_OFFSET) => self.commit_offset(),
+            (Broker, SEARCH_OFFSET | MAX_OFFSET | MIN_OFFSET | EARLIEST_STORE_TIME) => {
+                self.inspect_queue()
+            }
+            (Broker, HEARTBEAT) => self.heartbeat(),
+            (Broker, UNREGISTER) => self.unregister(),
+            (Broker, CONSUMER_LIST) => self.list_consumers(),
+            (Broker, CHECK_SUBSCRIPTION) => self.check_subscription(),
+            (Broker, LOCK_QUEUES | UNLOCK_QUEUES) => self.lock_or_unlock(),
+            (Broker, PUT_TOPIC) => self.put_topic(),
+            (Broker, TOPIC_CONFIG) => self.show_topic(),
+            (Broker, ALL_TOPIC_CONFIGS) => self.show_topics(),
+            (Broker, DELETE_TOPIC | DELETE_TOPICS) => self.delete_topics(),
+            (Broker, PUT_GROUP) => self.put_group(),
+            (Broker, GROUP_CONFIG) => self.show_group(),
+            (Broker, ALL_GROUP_CONFIGS) => self.show_groups(),
+            (Broker, DELETE_GROUP | DELETE_GROUPS) => self.delete_groups(),
+            (NameServer, ROUTE) => self.route(),
+            (NameServer, CLUSTER_INFO) => self.cluster_info(),
+            (NameServer, TOPIC_LIST) => self.list_topics(),
+            (NameServer, DELETE_ROUTE) => self.delete_route(),
+            // No key can be stored, so the key is as absent as was asked.
+            (NameServer, DELETE_KEY_VALUE) => self.succeed(b""),
+            (service, code) => {
+                let port = if service == Broker { "broker" } else { "name server" };
+                Err(Refusal::Unsupported(format!(
+                    "the {port} does not support request code {code}"
+                ))
+                .into())
+            }
+        }
+    }
+
+    /// Registers the request as in flight, and returns where its answer is to go.
+    #[inline]
+    pub(super) fn caller(&mut self, awaits: Awaits) -> Caller {
+        let slot =
+            self.requests.start(self.peer.connection, self.connection, self.frame.head, awaits);
+        Caller { peer: self.peer, slot }
+    }
+
+    pub(super) fn succeed(&mut self, body: &[u8]) -> Handled {
+        if body.len() > MAX_FRAME_BYTES - 1024 {
+            return Err(Refusal::Failed(format!(
+                "a reply of {} bytes does not fit a frame",
+                body.len()
+            ))
+            .into());
+        }
+        if !self.frame.head.is_oneway() {
+            FrameWriter::new(
+                self.connection.outbox.buffer(),
+                self.frame.head.reply(reply::SUCCESS),
+            )
+            .end_with(body);
+        }
+        Ok(())
+    }
+
+    pub(super) fn body<T: DeserializeOwned>(&self) -> Result<T, Refusal> {
+        serde_json::from_slice(self.frame.body).map_err(|error| {
+            Refusal::Invalid(format!(
+                "the request's body is malformed: {}",
+                crate::operation::Quoted(&error.to_string())
+            ))
+        })
+    }
+
+    /// Asks for a change of the catalog, whose outcome is the reply.
+    pub(super) fn edit(&mut self, edit: Edit) -> Handled {
+        let caller = self.caller(Awaits::Reply);
+        self.cx.post.ask_coordinator(CoordinatorOp::Edit(caller, edit));
+        Ok(())
+    }
+
+    /// Asks for a change of the catalog, after which the request is taken again.
+    pub(super) fn edit_first(&mut self, edit: Edit) -> Halt {
+        let caller = self.caller(Awaits::Catalog);
+        self.cx.post.ask_coordinator(CoordinatorOp::Edit(caller, edit));
+        Halt::Stall(Stall::Catalog)
+    }
+
+    /// A group that is made on first use, if the settings allow.
+    pub(super) fn group(&mut self, name: &str) -> Result<GroupId, Halt> {
+        if let Some(group) = self.cx.catalog.group(name) {
+            return Ok(group.id);
+        }
+        names::check_group(name)?;
+        Err(self.edit_first(Edit::EnsureGroup(name.into())))
+    }
+
+    /// A topic to consume from. Consumers make none, but those that are implied may be read.
+    pub(super) fn readable_topic(&mut self, name: &str) -> Result<Arc<Topic>, Halt> {
+        if let Some(topic) = self.cx.catalog.topic(name) {
+            return Ok(topic.clone());
+        }
+        let may_be_made = !names::is_retry_topic(name) && names::check_topic(name).is_ok();
+        Err(match names::implied_topic(name, &self.cx.config).filter(|_| may_be_made) {
+            Some(settings) => self.edit_first(Edit::EnsureTopic(name.into(), settings)),
+            None => Refusal::no_topic(name).into(),
+        })
+    }
+}

@@ -1,0 +1,432 @@
+//! The remoting protocol's side of a worker: turns connections' bytes into broker operations and
+//! answers into bytes, and keeps what that holds in memory bounded.
+//!
+//! A request that cannot be taken yet stalls its connection: it stays at the head of the inbox and
+//! the socket is paused. That keeps the order of sends, and pushes back through TCP.
+
+mod admin;
+mod consumers;
+mod exchange;
+mod inbox;
+mod offsets;
+mod outbox;
+mod pending;
+mod pull;
+mod routes;
+mod send;
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use self::consumers::Subscriptions;
+use self::exchange::{Exchange, Stall};
+use self::inbox::{Inbox, LargeFrame, Next};
+use self::outbox::Outbox;
+use self::pending::Requests;
+use crate::context::Context;
+use crate::operation::{Answer, CoordinatorOp, Peer, Refusal, ShardOp};
+use crate::probe::Mark;
+use crate::wire::{Frame, FrameError, FrameWriter, Head, code::request};
+use crate::{ConnectionId, Map, Moment, Output, Service};
+
+/// A Java client gives up on a send after 3 s, and then closes its connection.
+const MAX_PAUSE: Duration = Duration::from_secs(2);
+
+/// How long a connection may sit on the memory of a large frame without sending more of it.
+const MAX_SILENCE_MID_FRAME: Duration = Duration::from_secs(10);
+
+/// Every client sends something at least twice a minute, so its host is gone.
+const MAX_SILENCE: Duration = Duration::from_secs(600);
+
+const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub(crate) struct Front {
+    connections: Map<ConnectionId, Box<Connection>>,
+    requests: Requests,
+    /// What all inboxes hold, or have claimed for large frames.
+    inbox_bytes: usize,
+    /// How many connections are receiving a large frame.
+    large_frames: usize,
+    /// Who waits for sends to be answered, and since when. Oldest first.
+    awaiting_sends: VecDeque<(Moment, ConnectionId)>,
+    /// Who waits for large frames to finish.
+    awaiting_memory: VecDeque<(Moment, ConnectionId)>,
+    /// Whose own obstacle has gone.
+    runnable: Vec<ConnectionId>,
+    /// Who has something for the adapter.
+    changed: Vec<ConnectionId>,
+    closed: Vec<ConnectionId>,
+    sweep_at: Moment,
+}
+
+struct Connection {
+    service: Service,
+    peer: SocketAddr,
+    /// The broker's address as this client should use it.
+    store_host: SocketAddr,
+    inbox: Inbox,
+    outbox: Outbox,
+    stall: Option<Stall>,
+    /// The answer to the request at the head of the inbox, if what it waited for was refused.
+    verdict: Option<Refusal>,
+    subscriptions: Subscriptions,
+    /// Requests in flight other than sends and pulls, which have limits of their own.
+    other_requests: usize,
+    pulls: usize,
+    /// The coordinator knows of it.
+    is_known: bool,
+    paused: bool,
+    is_changed: bool,
+    /// The peer has gone. What it sent before is still carried out.
+    hung_up: bool,
+    /// It was asked something to which any error would do harm.
+    must_close: bool,
+    last_heard: Moment,
+}
+
+impl Front {
+    pub(crate) fn connected(
+        &mut self,
+        id: ConnectionId,
+        service: Service,
+        local: SocketAddr,
+        peer: SocketAddr,
+        cx: &Context,
+    ) {
+        let limit = cx.config.limits.connections;
+        if self.connections.len() >= cx.share_of(limit) {
+            tracing::warn!(%peer, "refused a connection: the limit is {limit}");
+            return self.closed.push(id);
+        }
+        if self.requests.stopping {
+            return self.closed.push(id);
+        }
+        // A dual-stack socket shows IPv4 peers as IPv6, which C++ clients cannot decode.
+        let reached = SocketAddr::new(local.ip().to_canonical(), cx.config.broker_port);
+        let advertised =
+            cx.config.advertise.as_ref().map(|address| SocketAddr::new(address.ip, address.port));
+        let connection = Connection {
+            service,
+            peer: SocketAddr::new(peer.ip().to_canonical(), peer.port()),
+            store_host: advertised.unwrap_or(reached),
+            inbox: Inbox::default(),
+            outbox: Outbox::default(),
+            stall: None,
+            verdict: None,
+            subscriptions: Subscriptions::default(),
+            other_requests: 0,
+            pulls: 0,
+            is_known: false,
+            paused: false,
+            is_changed: false,
+            hung_up: false,
+            must_close: false,
+            last_heard: cx.now.monotonic,
+        };
+        self.connections.insert(id, Box::new(connection));
+    }
+
+    pub(crate) fn received(&mut self, id: ConnectionId, bytes: Bytes, cx: &mut Context) {
+        let Some(connection) = self.connections.get_mut(&id) else { return };
+        connection.last_heard = cx.now.monotonic;
+        self.inbox_bytes += bytes.len();
+        connection.inbox.push(bytes);
+        if connection.stall.is_none() {
+            self.serve(id, Turn::New, cx);
+        }
+    }
+
+    pub(crate) fn sent(&mut self, id: ConnectionId, len: usize, cx: &Context) {
+        let Some(connection) = self.connections.get_mut(&id) else { return };
+        connection.outbox.taken(len);
+        connection.last_heard = cx.now.monotonic;
+        if connection.stall.take_if(|stall| *stall == Stall::Backlog).is_some() {
+            self.runnable.push(id);
+        }
+    }
+
+    pub(crate) fn disconnected(&mut self, id: ConnectionId, cx: &mut Context) {
+        let Some(connection) = self.connections.get_mut(&id) else { return };
+        connection.hung_up = true;
+        if matches!(connection.stall, None | Some(Stall::Backlog)) {
+            self.serve(id, Turn::New, cx);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn answered(
+        &mut self,
+        slot: u32,
+        result: Result<Answer, Refusal>,
+        cx: &mut Context,
+    ) {
+        let Some((pending, result)) = self.requests.finish(slot, result) else { return };
+        let id = pending.connection;
+        let Some(connection) = self.connections.get_mut(&id) else { return };
+        if pending.reply(result, connection, self.requests.stopping, cx) {
+            connection.stall = None;
+            self.runnable.push(id);
+        }
+        if connection.must_close {
+            return self.close(id, cx);
+        }
+        connection.note_change(id, &mut self.changed);
+    }
+
+    pub(crate) fn rebalance(&mut self, id: ConnectionId, group: &str) {
+        // A client that is not reading has such notices waiting already.
+        let Some(connection) =
+            self.connections.get_mut(&id).filter(|connection| connection.outbox.len() < 1 << 20)
+        else {
+            return;
+        };
+        let head = Head::request(request::MEMBERS_CHANGED, 0).oneway().by_broker();
+        FrameWriter::new(connection.outbox.buffer(), head).text("consumerGroup", group).end();
+        connection.note_change(id, &mut self.changed);
+    }
+
+    pub(crate) fn can_resume(&self) -> bool {
+        !self.runnable.is_empty()
+    }
+
+    /// Serves the connections that can go on, and those that have waited too long.
+    pub(crate) fn turn(&mut self, cx: &mut Context) {
+        let now = cx.now.monotonic;
+        while let Some(id) = self.runnable.pop() {
+            if self.connections.get(&id).is_some_and(|connection| connection.stall.is_none()) {
+                self.serve(id, Turn::New, cx);
+            }
+        }
+        while let Some(&(since, id)) = self.awaiting_sends.front() {
+            self.requests.shedding |= since + MAX_PAUSE <= now && self.requests.is_overloaded(cx);
+            if self.requests.is_overloaded(cx) && !self.requests.shedding {
+                break;
+            }
+            self.awaiting_sends.pop_front();
+            self.serve(id, Turn::First, cx);
+        }
+        while let Some(&(since, id)) = self.awaiting_memory.front() {
+            let overdue = since + MAX_PAUSE <= now;
+            if !overdue && !self.has_memory(cx) {
+                break;
+            }
+            self.awaiting_memory.pop_front();
+            self.serve(id, if overdue { Turn::Overdue } else { Turn::First }, cx);
+        }
+        if self.sweep_at <= now {
+            self.sweep_at = now + SWEEP_INTERVAL;
+            self.sweep(cx);
+        }
+    }
+
+    pub(crate) fn deadline(&self) -> Option<Moment> {
+        let overdue_at =
+            |queue: &VecDeque<(Moment, _)>| queue.front().map(|(since, _)| *since + MAX_PAUSE);
+        let sweep_at = (!self.connections.is_empty()).then_some(self.sweep_at);
+        Moment::earliest([
+            overdue_at(&self.awaiting_sends),
+            overdue_at(&self.awaiting_memory),
+            sweep_at,
+        ])
+    }
+
+    /// Puts out one write for each connection that has replies.
+    pub(crate) fn flush(&mut self, outputs: &mut VecDeque<Output>) {
+        for id in self.changed.drain(..) {
+            let Some(connection) = self.connections.get_mut(&id) else { continue };
+            connection.is_changed = false;
+            if connection.hung_up {
+                connection.outbox = Outbox::default();
+                continue;
+            }
+            outputs.extend(
+                connection.outbox.take().map(|chunks| Output::Send { connection: id, chunks }),
+            );
+            if connection.stall.is_some() != connection.paused {
+                connection.paused = !connection.paused;
+                outputs.push_back(if connection.paused {
+                    Output::Pause(id)
+                } else {
+                    Output::Resume(id)
+                });
+            }
+        }
+        outputs.extend(self.closed.drain(..).map(Output::Close));
+    }
+
+    /// Refuses further requests, and has held ones answered.
+    pub(crate) fn begin_stop(&mut self, cx: &mut Context) {
+        self.requests.stopping = true;
+        for (id, connection) in &mut self.connections {
+            connection.release_pulls(Peer { worker: cx.worker, connection: *id }, cx);
+            connection.refuse_parked(Some(&Refusal::stopping()));
+            connection.note_change(*id, &mut self.changed);
+        }
+    }
+
+    pub(crate) fn is_drained(&self) -> bool {
+        self.requests.is_empty()
+            && self.connections.values().all(|connection| connection.outbox.len() == 0)
+    }
+
+    pub(crate) fn close_all(&mut self, cx: &mut Context) {
+        while let Some((&id, _)) = self.connections.last() {
+            self.close(id, cx);
+        }
+    }
+
+    pub(crate) fn buffered_bytes(&self) -> usize {
+        let unsent: usize =
+            self.connections.values().map(|connection| connection.outbox.len()).sum();
+        self.inbox_bytes + self.requests.send_bytes() + unsent
+    }
+
+    /// Takes a connection's requests until they run out or one must wait.
+    fn serve(&mut self, id: ConnectionId, turn: Turn, cx: &mut Context) {
+        let large_frame =
+            match self.has_memory(cx) && (turn != Turn::New || self.awaiting_memory.is_empty()) {
+                true => LargeFrame::Receive,
+                false if turn == Turn::Overdue || self.is_out_of_memory(cx) => LargeFrame::Skip,
+                false => LargeFrame::Wait,
+            };
+        self.requests.must_queue = turn == Turn::New && !self.awaiting_sends.is_empty();
+        self.requests.shedding |= self.is_out_of_memory(cx) && self.requests.is_overloaded(cx);
+        let Some(connection) = self.connections.get_mut(&id) else { return };
+        self.inbox_bytes -= connection.inbox.len();
+        self.large_frames -= usize::from(connection.inbox.has_large_frame());
+        let peer = Peer { worker: cx.worker, connection: id };
+        let result = connection.take_requests(peer, large_frame, &mut self.requests, cx);
+        connection.stall = result.unwrap_or(None);
+        self.inbox_bytes += connection.inbox.len();
+        self.large_frames += usize::from(connection.inbox.has_large_frame());
+        connection.note_change(id, &mut self.changed);
+        match result {
+            Err(error) => {
+                Mark::BadFrameCloses.hit();
+                tracing::warn!(peer = %connection.peer, "closed a connection: {error}");
+                self.close(id, cx);
+            }
+            Ok(None) if connection.hung_up || connection.must_close => self.close(id, cx),
+            Ok(None) => {}
+            Ok(Some(stall)) => {
+                connection.inbox.stop_sharing();
+                match stall {
+                    Stall::Sends => self.awaiting_sends.push_back((cx.now.monotonic, id)),
+                    Stall::Memory => self.awaiting_memory.push_back((cx.now.monotonic, id)),
+                    Stall::Backlog | Stall::Catalog => {}
+                }
+            }
+        }
+    }
+
+    /// Whether another large frame may start. One always may, so that some frame finishes.
+    fn has_memory(&self, cx: &Context) -> bool {
+        self.large_frames == 0 || self.inbox_bytes < cx.config.sizes.partial_frame_bytes
+    }
+
+    /// Whether so many connections wait, each with its last read, that no more may.
+    fn is_out_of_memory(&self, cx: &Context) -> bool {
+        self.inbox_bytes
+            > 2 * cx.config.sizes.partial_frame_bytes.max(cx.config.limits.message_bytes)
+    }
+
+    fn sweep(&mut self, cx: &mut Context) {
+        let mut silent = Vec::new();
+        for (id, connection) in &mut self.connections {
+            if connection.refuse_parked(None) {
+                connection.note_change(*id, &mut self.changed);
+            }
+            let limit = if connection.inbox.has_large_frame() {
+                MAX_SILENCE_MID_FRAME
+            } else {
+                MAX_SILENCE
+            };
+            if cx.now.monotonic - connection.last_heard > limit {
+                Mark::SilentConnectionClosed.hit();
+                tracing::info!(peer = %connection.peer, "closed a connection that was silent for {limit:?}");
+                silent.push(*id);
+            }
+        }
+        silent.into_iter().for_each(|id| self.close(id, cx));
+    }
+
+    fn close(&mut self, id: ConnectionId, cx: &mut Context) {
+        let Some(connection) = self.connections.swap_remove(&id) else { return };
+        self.inbox_bytes -= connection.inbox.len();
+        self.large_frames -= usize::from(connection.inbox.has_large_frame());
+        let peer = Peer { worker: cx.worker, connection: id };
+        connection.release_pulls(peer, cx);
+        if connection.is_known {
+            cx.post.ask_coordinator(CoordinatorOp::Leave(peer, None));
+        }
+        if !connection.hung_up {
+            self.closed.push(id);
+        }
+    }
+}
+
+/// Where a connection stands towards those that wait for the worker's memory.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Turn {
+    /// Behind them.
+    New,
+    First,
+    /// First, and it has waited as long as it may.
+    Overdue,
+}
+
+impl Connection {
+    fn take_requests(
+        &mut self,
+        peer: Peer,
+        large_frame: LargeFrame,
+        requests: &mut Requests,
+        cx: &mut Context,
+    ) -> Result<Option<Stall>, FrameError> {
+        while !self.must_close {
+            if self.is_backlogged(cx) && !self.hung_up {
+                Mark::SlowReaderPaused.hit();
+                return Ok(Some(Stall::Backlog));
+            }
+            let bytes = match self.inbox.next(large_frame)? {
+                Next::Frame(bytes) => bytes,
+                Next::Skipped(header) => {
+                    Mark::LargeFrameRefused.hit();
+                    self.verdict = Some(Refusal::Unavailable(
+                        "the broker is receiving too many large requests".into(),
+                    ));
+                    header
+                }
+                Next::MustWait => return Ok(Some(Stall::Memory)),
+                Next::Incomplete => break,
+            };
+            let frame = Frame::parse(&bytes)?;
+            if let Some(stall) =
+                (Exchange { peer, connection: self, requests, cx, frame: &frame, bytes: &bytes })
+                    .run()
+            {
+                drop(frame);
+                self.inbox.put_back(bytes);
+                return Ok(Some(stall));
+            }
+        }
+        Ok(None)
+    }
+
+    fn release_pulls(&self, peer: Peer, cx: &mut Context) {
+        if self.pulls > 0 {
+            (0..cx.shards())
+                .for_each(|shard| cx.post.ask_shard(shard as u8, ShardOp::Release(peer)));
+        }
+    }
+
+    fn note_change(&mut self, id: ConnectionId, changed: &mut Vec<ConnectionId>) {
+        if !std::mem::replace(&mut self.is_changed, true) {
+            changed.push(id);
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Pulls, for push, pull and lite pull consumers alike.
+
+use std::time::Duration;
+
+use bytes::BufMut;
+
+use super::Connection;
+use super::exchange::{Exchange, Handled};
+use super::pending::Awaits;
+use crate::context::Context;
+use crate::filter::Filter;
+use crate::operation::{Found, Pull, Pulled, Refusal, ShardOp};
+use crate::probe::Mark;
+use crate::store::QueueKey;
+use crate::wire::code::{pull_flag, reply};
+use crate::wire::{FrameWriter, Head, Record};
+
+const MAX_MESSAGES: usize = 1024;
+const DEFAULT_BYTES: usize = 1024 * 1024;
+const MAX_BYTES: usize = 4 * 1024 * 1024;
+
+impl Exchange<'_> {
+    pub(super) fn pull(&mut self) -> Handled {
+        let frame = self.frame;
+        let (group_name, topic_name) = (frame.text("consumerGroup")?, frame.text("topic")?);
+        let (queue_id, offset) = (frame.number("queueId")?, frame.number::<i64>("queueOffset")?);
+        let flags: i32 = frame.number("sysFlag")?;
+        let max_messages = frame.number::<usize>("maxMsgNums")?.clamp(1, MAX_MESSAGES);
+        let max_bytes = frame.optional_number::<i64>("maxMsgBytes")?.filter(|bytes| *bytes > 0);
+        let hold_ms = frame
+            .optional_number::<i64>("suspendTimeoutMillis")?
+            .filter(|_| flags & pull_flag::HOLD != 0);
+        let commit = frame
+            .optional_number::<i64>("commitOffset")?
+            .filter(|_| flags & pull_flag::COMMIT != 0);
+        let limit = self.cx.config.limits.held_pulls;
+        if self.requests.pulls() >= self.cx.share_of(limit) {
+            return Err(Refusal::Unavailable(format!(
+                "the broker has reached its limit of {limit} held pulls"
+            ))
+            .into());
+        }
+        let topic = self.readable_topic(&topic_name)?;
+        let group = self.group(&group_name)?;
+        let queue = QueueKey { topic: topic.id, id: queue_id };
+
+        let filter = if flags & pull_flag::SUBSCRIPTION != 0 {
+            let text = |key| frame.text(key).unwrap_or_default();
+            Filter::parse(&text("expressionType"), &text("subscription"))?
+        } else {
+            let version = frame.optional_number("subVersion")?.unwrap_or(0);
+            let Some(filter) = self.subscribed_filter(&group_name, group, &topic_name, version)?
+            else {
+                return Ok(());
+            };
+            filter
+        };
+        if let Some(offset) = commit.and_then(|offset| u64::try_from(offset).ok()) {
+            self.cx
+                .post
+                .ask_shard(topic.shard, ShardOp::Commit { caller: None, group, queue, offset });
+        }
+        let pull = Pull {
+            group,
+            broadcast: self.connection.subscriptions.is_broadcast(&group_name),
+            queue,
+            offset,
+            filter,
+            max_messages,
+            max_bytes: max_bytes.map_or(DEFAULT_BYTES, |bytes| MAX_BYTES.min(bytes as usize)),
+            hold: Duration::from_millis(hold_ms.unwrap_or(0).max(0) as u64),
+        };
+        let caller = self.caller(Awaits::Pull { offset: offset.max(0) as u64 });
+        self.cx.post.ask_shard(topic.shard, ShardOp::Pull(caller, pull));
+        Ok(())
+    }
+}
+
+impl Connection {
+    pub(super) fn reply_to_pull(
+        &mut self,
+        head: Head,
+        asked_offset: u64,
+        pulled: Pulled,
+        cx: &Context,
+    ) {
+        let Pulled { found, mut next, offsets } = pulled;
+        let (code, messages) = match found {
+            // Held pulls wake whether or not their client is reading. It can ask again when it is.
+            Found::Messages(_) if self.outbox.len() >= 2 * cx.config.sizes.unsent_bytes => {
+                Mark::PullDeferredForSlowReader.hit();
+                next = asked_offset;
+                (reply::PULL_RETRY_IMMEDIATELY, Vec::new())
+            }
+            Found::Messages(messages) => (reply::SUCCESS, messages),
+            Found::NothingNew => (reply::PULL_NOT_FOUND, Vec::new()),
+            Found::NoMatch => (reply::PULL_RETRY_IMMEDIATELY, Vec::new()),
+            Found::OutOfRange => (reply::PULL_OFFSET_MOVED, Vec::new()),
+        };
+        let (outbox, store_host) = (&mut self.outbox, self.store_host);
+        let lens = messages.iter().map(|message| Record::readdressed_len(message, store_host));
+        let copied: usize =
+            lens.clone().map(|len| if outbox.would_share(len) { 128 } else { len }).sum();
+        outbox.buffer().reserve(256 + copied);
+        FrameWriter::new(outbox.buffer(), head.reply(code))
+            .number("nextBeginOffset", next)
+            .number("minOffset", offsets.start)
+            .number("maxOffset", offsets.end)
+            .number("suggestWhichBrokerId", 0)
+            .end_before_body(lens.sum());
+        for message in messages {
+            let rest = Record::readdress(&message, store_host, outbox.buffer());
+            if outbox.would_share(message.len()) {
+                outbox.share(message.slice(rest..));
+            } else {
+                outbox.buffer().put_slice(&message[rest..]);
+            }
+        }
+    }
+}

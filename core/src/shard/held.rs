@@ -1,0 +1,61 @@
+//! Requests that wait for a queue to grow, found by queue, by connection and by deadline.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+
+use crate::operation::{Caller, Peer};
+use crate::store::QueueKey;
+use crate::{ConnectionId, Moment, WorkerId};
+
+const FIRST: Caller =
+    Caller { peer: Peer { worker: WorkerId(0), connection: ConnectionId(0) }, slot: 0 };
+const LAST: Caller = Caller {
+    peer: Peer { worker: WorkerId(u16::MAX), connection: ConnectionId(u64::MAX) },
+    slot: u32::MAX,
+};
+
+#[derive(Debug, Default)]
+pub(super) struct Held {
+    /// Each with its job.
+    by_caller: BTreeMap<Caller, (QueueKey, Moment, usize)>,
+    by_queue: BTreeSet<(QueueKey, Caller)>,
+    by_deadline: BTreeSet<(Moment, Caller)>,
+}
+
+impl Held {
+    pub(super) fn insert(&mut self, caller: Caller, queue: QueueKey, until: Moment, job: usize) {
+        self.by_caller.insert(caller, (queue, until, job));
+        self.by_queue.insert((queue, caller));
+        self.by_deadline.insert((until, caller));
+    }
+
+    pub(super) fn deadline(&self) -> Option<Moment> {
+        self.by_deadline.first().map(|(until, _)| *until)
+    }
+
+    pub(super) fn take_on(&mut self, queues: RangeInclusive<QueueKey>) -> Vec<usize> {
+        let waiting = self.by_queue.range((*queues.start(), FIRST)..=(*queues.end(), LAST));
+        let callers: Vec<_> = waiting.map(|(_, caller)| *caller).collect();
+        callers.into_iter().map(|caller| self.remove(caller)).collect()
+    }
+
+    pub(super) fn take_one_of(&mut self, peer: Peer) -> Option<usize> {
+        let (caller, _) = self
+            .by_caller
+            .range(Caller { peer, slot: 0 }..=Caller { peer, slot: u32::MAX })
+            .next()?;
+        Some(self.remove(*caller))
+    }
+
+    pub(super) fn take_one_due(&mut self, now: Moment) -> Option<usize> {
+        let (_, caller) = self.by_deadline.first().filter(|(until, _)| *until <= now)?;
+        Some(self.remove(*caller))
+    }
+
+    fn remove(&mut self, caller: Caller) -> usize {
+        let (queue, until, job) = self.by_caller.remove(&caller).expect("the three agree");
+        self.by_queue.remove(&(queue, caller));
+        self.by_deadline.remove(&(until, caller));
+        job
+    }
+}

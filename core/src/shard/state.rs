@@ -1,0 +1,176 @@
+//! What a shard's committed records add up to. Applying one reads nothing but the entry and this
+//! state, so a replay gives the same result as the first time.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::catalog::{Catalog, Change, GroupId, TopicId};
+use crate::disk::FileName;
+use crate::store::{Archive, Committed, Logged, QueueKey};
+use crate::{Map, Set};
+
+/// Every record that is not a message.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Control {
+    Catalog(Change),
+    DropTopic(TopicId),
+    DropGroup(GroupId),
+    /// A group has subscribed to a topic that has this many queues.
+    Start {
+        group: GroupId,
+        topic: TopicId,
+        queues: u16,
+        at: StartAt,
+    },
+    Offsets(Vec<(GroupId, QueueKey, u64)>),
+    /// A queue has a new holder, or none.
+    Lock {
+        group: GroupId,
+        queue: QueueKey,
+        client: Option<Arc<str>>,
+    },
+    /// The log below a position is deleted, and these queues now start at these offsets.
+    Trim {
+        below: u64,
+        starts: Vec<(QueueKey, u64)>,
+    },
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(super) enum StartAt {
+    Beginning,
+    /// Where each queue ends at this point of the log.
+    Here,
+    ClientsChoice,
+}
+
+/// The shard's part of a checkpoint.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct State {
+    /// Empty except in shard 0.
+    pub(super) catalog: Catalog,
+    pub(super) progress: Map<TopicId, Map<GroupId, Progress>>,
+    pub(super) locks: Map<(GroupId, QueueKey), Arc<str>>,
+}
+
+/// How far one group is in one topic.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct Progress {
+    /// Once it has subscribed: where it starts in each queue that there was, unless that is the
+    /// client's choice. Any further queue is read from its beginning.
+    starts: Option<Vec<Option<u64>>>,
+    /// By queue.
+    offsets: Vec<Option<u64>>,
+    pub(super) last_commit_ms: Option<i64>,
+}
+
+impl Progress {
+    pub(super) fn has_subscribed(&self) -> bool {
+        self.starts.is_some()
+    }
+
+    pub(super) fn offset(&self, queue: u16) -> Option<u64> {
+        *self.offsets.get(usize::from(queue))?
+    }
+
+    pub(super) fn start(&self, queue: u16) -> Option<u64> {
+        *self.starts.as_ref()?.get(usize::from(queue)).unwrap_or(&Some(0))
+    }
+}
+
+impl State {
+    pub(super) fn progress(&self, group: GroupId, topic: TopicId) -> Option<&Progress> {
+        self.progress.get(&topic)?.get(&group)
+    }
+
+    /// Every group and topic that something here belongs to, with repeats.
+    pub(super) fn owners(&self) -> impl Iterator<Item = (GroupId, TopicId)> {
+        let readers = self
+            .progress
+            .iter()
+            .flat_map(|(topic, groups)| groups.keys().map(|group| (*group, *topic)));
+        readers.chain(self.locks.keys().map(|(group, queue)| (*group, queue.topic)))
+    }
+
+    fn progress_mut(&mut self, group: GroupId, topic: TopicId) -> &mut Progress {
+        self.progress.entry(topic).or_default().entry(group).or_default()
+    }
+}
+
+/// What others must hear of after an apply.
+#[derive(Debug, Default)]
+pub(super) struct Effects {
+    pub(super) grown: Set<QueueKey>,
+    pub(super) changes: Vec<Change>,
+    /// Segments that are no longer needed, with their lengths.
+    pub(super) retired: Vec<(FileName, u64)>,
+}
+
+pub(super) struct Applied {
+    pub(super) archive: Archive,
+    pub(super) state: State,
+}
+
+impl Applied {
+    pub(super) fn apply(&mut self, committed: &Committed, effects: &mut Effects) {
+        self.archive.begin(committed, &self.state);
+        for record in committed.entry.records() {
+            match record {
+                Logged::Message(message) => {
+                    self.archive.add(message);
+                    effects.grown.insert(message.queue);
+                }
+                Logged::Control(packed) => {
+                    let control =
+                        rmp_serde::from_slice(packed).expect("an intact record of this format");
+                    self.apply_control(control, committed.entry.wall_ms(), effects);
+                }
+            }
+        }
+    }
+
+    fn apply_control(&mut self, control: Control, wall_ms: i64, effects: &mut Effects) {
+        let Self { archive, state } = self;
+        match control {
+            Control::Catalog(change) => {
+                state.catalog.apply(&change);
+                effects.changes.push(change);
+            }
+            Control::DropTopic(topic) => {
+                archive.drop_topic(topic);
+                state.progress.swap_remove(&topic);
+                state.locks.retain(|(_, queue), _| queue.topic != topic);
+            }
+            Control::DropGroup(group) => {
+                state.progress.values_mut().for_each(|groups| drop(groups.swap_remove(&group)));
+                state.locks.retain(|(owner, _), _| *owner != group);
+            }
+            Control::Start { group, topic, queues, at } => {
+                state.progress_mut(group, topic).starts.get_or_insert_with(|| match at {
+                    StartAt::Beginning => Vec::new(),
+                    StartAt::Here => (0..queues)
+                        .map(|id| Some(archive.offsets(QueueKey { topic, id }).end))
+                        .collect(),
+                    StartAt::ClientsChoice => vec![None; queues.into()],
+                });
+            }
+            Control::Offsets(offsets) => {
+                for (group, queue, offset) in offsets {
+                    let (progress, id) =
+                        (state.progress_mut(group, queue.topic), usize::from(queue.id));
+                    progress.offsets.resize(progress.offsets.len().max(id + 1), None);
+                    progress.offsets[id] = Some(offset);
+                    progress.last_commit_ms = Some(wall_ms);
+                }
+            }
+            Control::Lock { group, queue, client: Some(client) } => {
+                drop(state.locks.insert((group, queue), client))
+            }
+            Control::Lock { group, queue, client: None } => {
+                drop(state.locks.swap_remove(&(group, queue)))
+            }
+            Control::Trim { below, starts } => effects.retired.extend(archive.trim(below, &starts)),
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! How much disk and memory a shard may use, and whether there is room for another send.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::script::{Disk, Outcome, Task, write_synced};
+use super::{Home, Identity, Listing};
+use crate::disk::{BLOCK_BYTES, DiskOp, FileKind, FileName};
+use crate::probe::Mark;
+use crate::{Config, Moment};
+
+/// How often a full disk is measured again.
+const REMEASURE_AFTER: Duration = Duration::from_millis(500);
+
+/// The configured sizes, cut to one shard's share of a store.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Budget {
+    /// What the whole store may fill.
+    pub(crate) total_bytes: u64,
+    /// What all shards' logs and indexes may fill. The rest is for spares, the unwritten ends of
+    /// segments, reserves, and the offsets that are committed while sends are refused.
+    pub(crate) data_bytes: u64,
+    /// How far a shard's usage may drift before it tells the others.
+    pub(crate) report_step_bytes: u64,
+    first_segment_bytes: u64,
+    segment_bytes: u64,
+    reserve_bytes: u64,
+    free_floor_bytes: u64,
+    pub(super) entry_bytes: usize,
+    pub(super) tail_cache_bytes: usize,
+    pub(super) index_cache_bytes: usize,
+}
+
+impl Budget {
+    pub(crate) fn new(config: &Config, identity: Identity) -> Self {
+        let total_bytes = config.disk_budget_bytes.unwrap_or(identity.default_budget_bytes);
+        let (sizes, shards) = (&config.sizes, u64::from(identity.shards));
+        // Space is freed a segment at a time, so a small budget needs small files.
+        let slice = (total_bytes / 32 / shards).max(1).next_multiple_of(BLOCK_BYTES as u64);
+        let segment_bytes = slice.min(sizes.segment_bytes as u64);
+        let reserve_bytes = slice.min(sizes.reserve_bytes as u64);
+        let report_step_bytes = segment_bytes / 4;
+        let overhead = shards * (2 * segment_bytes + 2 * reserve_bytes + report_step_bytes);
+        Self {
+            total_bytes,
+            data_bytes: total_bytes.saturating_sub(overhead),
+            report_step_bytes,
+            first_segment_bytes: segment_bytes.min(sizes.first_segment_bytes as u64),
+            segment_bytes,
+            reserve_bytes,
+            free_floor_bytes: (total_bytes / 16).min(sizes.free_floor_bytes as u64),
+            entry_bytes: sizes.entry_bytes,
+            tail_cache_bytes: sizes.tail_cache_bytes / shards as usize,
+            index_cache_bytes: sizes.index_cache_bytes / shards as usize,
+        }
+    }
+
+    /// The size of the segment that follows one of `len` bytes.
+    pub(super) fn segment_bytes_after(&self, len: u64) -> u64 {
+        (2 * len).next_power_of_two().clamp(self.first_segment_bytes, self.segment_bytes)
+    }
+}
+
+/// What a shard tells the others, who share the budget.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Usage {
+    pub(crate) bytes: u64,
+    /// When the newest message of its oldest sealed segment was stored, if it has such a segment.
+    pub(crate) oldest_ms: Option<i64>,
+}
+
+/// Watches the file system, which others can fill whatever our budget says. It keeps a reserve file
+/// and gives that up when a write fails, so that offsets can still be committed.
+#[derive(Debug)]
+pub(crate) struct Room {
+    budget: Budget,
+    reserve: FileName,
+    has_reserve: bool,
+    /// A measurement, or work on the reserve, is in flight.
+    busy: bool,
+    /// A write failed since the work in flight began.
+    must_release: bool,
+    full: bool,
+    measured_at_position: u64,
+    measure_at: Option<Moment>,
+}
+
+impl Room {
+    pub(crate) fn new(home: Home, budget: Budget, files: &Listing) -> Self {
+        let reserve = home.file(FileKind::Reserve, 0);
+        Self {
+            budget,
+            reserve,
+            has_reserve: files.get(&reserve).is_some_and(|&len| len >= budget.reserve_bytes),
+            busy: false,
+            must_release: false,
+            full: false,
+            measured_at_position: 0,
+            measure_at: Some(Moment::ZERO),
+        }
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.full
+    }
+
+    pub(crate) fn write_failed(&mut self) {
+        self.must_release = true;
+        self.set_full(true);
+    }
+
+    pub(crate) fn deadline(&self) -> Option<Moment> {
+        self.measure_at.filter(|_| !self.busy)
+    }
+
+    pub(crate) fn turn(&mut self, log_end: u64, now: Moment, disk: &mut Disk) {
+        if self.busy {
+            return;
+        }
+        let step = (self.budget.free_floor_bytes / 4).max(BLOCK_BYTES as u64);
+        if std::mem::take(&mut self.must_release) {
+            (self.busy, self.has_reserve) = (true, false);
+            disk.run(self.reserve.shard, Task::Reserve, [DiskOp::Remove(self.reserve)]);
+        } else if log_end >= self.measured_at_position + step
+            || self.measure_at.is_some_and(|at| at <= now)
+        {
+            (self.busy, self.measured_at_position) = (true, log_end);
+            disk.run(self.reserve.shard, Task::FreeSpace, [DiskOp::FreeSpace]);
+        }
+    }
+
+    pub(crate) fn complete(&mut self, task: Task, outcome: Outcome, now: Moment, disk: &mut Disk) {
+        self.busy = false;
+        match (task, outcome) {
+            (_, Err(_)) => self.has_reserve &= task != Task::Reserve,
+            (Task::FreeSpace, Ok(mut replies)) if !self.must_release => {
+                let missing = if self.has_reserve { 0 } else { self.budget.reserve_bytes };
+                self.set_full(replies.free_bytes() < self.budget.free_floor_bytes + missing);
+                if !self.full && !self.has_reserve {
+                    (self.busy, self.has_reserve) = (true, true);
+                    let zeros = Bytes::from(vec![0; missing as usize]);
+                    let ops = [DiskOp::Create(self.reserve), write_synced(self.reserve, 0, zeros)];
+                    disk.run(self.reserve.shard, Task::Reserve, ops);
+                }
+            }
+            _ => {}
+        }
+        self.measure_at = (self.full || !self.has_reserve).then(|| now + REMEASURE_AFTER);
+    }
+
+    fn set_full(&mut self, full: bool) {
+        let shard = self.reserve.shard;
+        match (std::mem::replace(&mut self.full, full), full) {
+            (false, true) => tracing::error!(shard, "the disk is full: refusing sends"),
+            (true, false) => {
+                Mark::DiskHasRoomAgain.hit();
+                tracing::info!(shard, "the disk has room again: accepting sends");
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! Runs disk operations one after another and reports once, so that "create, write, sync" needs no
+//! state machine of its own.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use slab::Slab;
+use smallvec::SmallVec;
+
+use super::pages::PageKey;
+use crate::Fatal;
+use crate::disk::{DiskError, DiskOp, DiskReply, DiskResult, DiskTicket};
+
+/// Who is waiting for a script.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Task {
+    Boot,
+    Recover,
+    /// A piece of a segment that is being read through.
+    Scan {
+        segment: u64,
+        offset: u64,
+    },
+    LogWrite,
+    LogSync,
+    Vote,
+    Spare,
+    Reserve,
+    FreeSpace,
+    /// An index file or a checkpoint.
+    Upkeep,
+    Page(PageKey),
+    /// Records for a reader, from the one numbered `first` on.
+    Fetch {
+        job: usize,
+        first: usize,
+    },
+    /// Nobody: the work is a hint or tidying, and may fail.
+    Aside,
+}
+
+/// The values that a script's operations gave, in order, or its first failure.
+pub(crate) type Outcome = Result<Replies, Failure>;
+
+#[derive(Debug)]
+pub(crate) struct Finished {
+    pub(crate) shard: u8,
+    pub(crate) task: Task,
+    pub(crate) outcome: Outcome,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Replies(VecDeque<DiskReply>);
+
+impl Replies {
+    pub(super) fn next(&mut self) -> DiskReply {
+        self.0.pop_front().expect("the script has an operation for each reply taken")
+    }
+
+    pub(super) fn data(&mut self) -> Bytes {
+        let DiskReply::Data(bytes) = self.next() else { panic!("a read gives data") };
+        bytes
+    }
+
+    pub(super) fn free_bytes(&mut self) -> u64 {
+        let DiskReply::FreeBytes(free) = self.next() else { panic!("free space is a number") };
+        free
+    }
+}
+
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("cannot {action}: {error}")]
+pub(crate) struct Failure {
+    action: String,
+    pub(crate) error: DiskError,
+}
+
+impl Failure {
+    /// Passes if the disk was only full, which it may not stay.
+    pub(super) fn tolerate_full(self) -> Result<(), Fatal> {
+        if self.error == DiskError::Full { Ok(()) } else { Err(self.into()) }
+    }
+}
+
+impl From<Failure> for Fatal {
+    fn from(Failure { action, error }: Failure) -> Self {
+        Self::Disk { action, error }
+    }
+}
+
+/// A worker's scripts.
+#[derive(Debug, Default)]
+pub(crate) struct Disk {
+    running: Slab<Script>,
+    unissued: VecDeque<(DiskTicket, DiskOp)>,
+}
+
+#[derive(Debug)]
+struct Script {
+    shard: u8,
+    task: Task,
+    /// The operation in flight, without its bytes, to name it if it fails.
+    current: DiskOp,
+    /// The operations to come, last first.
+    rest: SmallVec<[DiskOp; 1]>,
+    replies: Replies,
+}
+
+impl Disk {
+    /// Starts `ops`, of which there must be at least one.
+    pub(super) fn run(&mut self, shard: u8, task: Task, ops: impl IntoIterator<Item = DiskOp>) {
+        let mut rest: SmallVec<_> = ops.into_iter().collect();
+        rest.reverse();
+        let script =
+            Script { shard, task, current: DiskOp::List, rest, replies: Replies::default() };
+        let key = self.running.insert(script);
+        assert!(self.issue_next(key), "a script has at least one operation");
+    }
+
+    /// Takes one operation's result, and returns the script if that ended it.
+    pub(crate) fn complete(&mut self, ticket: DiskTicket, result: DiskResult) -> Option<Finished> {
+        let key = ticket.0 as usize;
+        let error = match result {
+            Ok(DiskReply::Done) => None,
+            Ok(reply) => {
+                self.running[key].replies.0.push_back(reply);
+                None
+            }
+            Err(error) => Some(error),
+        };
+        if error.is_none() && self.issue_next(key) {
+            return None;
+        }
+        let Script { shard, task, current, replies, .. } = self.running.remove(key);
+        let failure = error.map(|error| Failure { action: current.to_string(), error });
+        Some(Finished { shard, task, outcome: failure.map_or(Ok(replies), Err) })
+    }
+
+    /// The next operation for the adapter.
+    pub(crate) fn poll(&mut self) -> Option<(DiskTicket, DiskOp)> {
+        self.unissued.pop_front()
+    }
+
+    fn issue_next(&mut self, key: usize) -> bool {
+        let script = &mut self.running[key];
+        let Some(op) = script.rest.pop() else { return false };
+        script.current = match op {
+            DiskOp::Write { file, offset, direct, sync, .. } => {
+                DiskOp::Write { file, offset, chunks: Vec::new(), direct, sync }
+            }
+            ref other => other.clone(),
+        };
+        // Every sender waits for the log, so its writes go first.
+        let at = if script.task == Task::LogWrite { 0 } else { self.unissued.len() };
+        self.unissued.insert(at, (DiskTicket(key as u64), op));
+        true
+    }
+}
+
+/// A synced write through the page cache, for files that are small or written once.
+pub(super) fn write_synced(file: crate::disk::FileName, offset: u64, bytes: Bytes) -> DiskOp {
+    DiskOp::Write { file, offset, chunks: vec![bytes], direct: false, sync: true }
+}
