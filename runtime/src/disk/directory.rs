@@ -1,0 +1,251 @@
+//! The data directory, and each disk operation as blocking system calls.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::io::{self, ErrorKind, IoSlice};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use bytes::Bytes;
+use gantry_core::disk::{DiskOp, DiskReply, DiskResult, FileName};
+use rustix::buffer::spare_capacity;
+use rustix::fs::Access;
+use rustix::io::retry_on_intr;
+
+use super::descriptors::DescriptorCache;
+use super::{failure, sync_failure};
+use crate::Error;
+
+/// The kernel releases the lock however its holder ends, so the file is never stale.
+const LOCK_FILE: &str = "lock";
+
+/// A data directory, locked against other brokers for as long as this lives.
+#[derive(Debug)]
+pub struct Directory {
+    path: PathBuf,
+    handle: File,
+    descriptors: DescriptorCache,
+    direct_io: AtomicBool,
+    _lock: File,
+}
+
+impl Directory {
+    /// Makes the directory if need be, and locks it. At most `open_files` idle files stay open.
+    pub fn open(path: &Path, open_files: usize) -> Result<Self, Error> {
+        let unusable = |cause| Error::Directory { path: path.to_owned(), cause };
+        let path = create_durably(path).map_err(unusable)?;
+        let lock_path = path.join(LOCK_FILE);
+        let lock = private().create(true).open(&lock_path).map_err(unusable)?;
+        match lock.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => return Err(Error::Locked(path)),
+            Err(TryLockError::Error(cause)) => return Err(unusable(cause)),
+        }
+        Ok(Self {
+            handle: File::open(&path).map_err(unusable)?,
+            path,
+            descriptors: DescriptorCache::new(open_files),
+            direct_io: open_direct(&lock_path).is_ok().into(),
+            _lock: lock,
+        })
+    }
+
+    /// Where the directory is, as an absolute path.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Where one of its files is.
+    pub fn path_of(&self, name: FileName) -> PathBuf {
+        self.path.join(name.to_string())
+    }
+
+    /// Whether its file system takes direct writes. If not, they go through the page cache.
+    pub fn direct_io(&self) -> bool {
+        self.direct_io.load(Ordering::Relaxed)
+    }
+
+    /// The file, if it is open already. Never touches the disk.
+    pub fn open_file(&self, name: FileName, direct: bool) -> Option<Arc<File>> {
+        self.descriptors.get((name, direct && self.direct_io()))
+    }
+
+    /// Does one operation, blocking for as long as it takes.
+    pub(super) fn perform(&self, op: &DiskOp) -> DiskResult {
+        let done = |result: io::Result<()>| result.map(|()| DiskReply::Done).map_err(failure);
+        let synced =
+            |result: io::Result<()>| result.map(|()| DiskReply::Done).map_err(sync_failure);
+        let open = |name| self.file(name, false).map_err(failure);
+        match *op {
+            DiskOp::List => self.list().map(DiskReply::Files).map_err(failure),
+            DiskOp::FreeSpace => self.free_bytes().map(DiskReply::FreeBytes).map_err(failure),
+            DiskOp::Create(name) => done(self.create(name)),
+            DiskOp::Read { file, offset, len } => {
+                read(&*open(file)?, offset, len).map(DiskReply::Data).map_err(failure)
+            }
+            DiskOp::Prefetch { file, offset, len } => done(prefetch(&*open(file)?, offset, len)),
+            DiskOp::Write { file, offset, ref chunks, direct, sync } => {
+                let file = self.write(file, offset, chunks, direct).map_err(failure)?;
+                synced(if sync { file.sync_data() } else { Ok(()) })
+            }
+            DiskOp::Sync(name) => synced(open(name)?.sync_data()),
+            DiskOp::Truncate { file, len } => done(open(file)?.set_len(len)),
+            DiskOp::Rename { from, to } => {
+                let renamed = fs::rename(self.path_of(from), self.path_of(to));
+                self.descriptors.forget(from);
+                self.descriptors.forget(to);
+                done(renamed)
+            }
+            DiskOp::Remove(name) => {
+                let removed = fs::remove_file(self.path_of(name));
+                self.descriptors.forget(name);
+                done(removed)
+            }
+            DiskOp::SyncDirectory => synced(self.handle.sync_all()),
+        }
+    }
+
+    fn file(&self, name: FileName, direct: bool) -> io::Result<Arc<File>> {
+        let open = if direct { open_direct } else { open_buffered };
+        self.descriptors.get_or_open((name, direct), || open(&self.path_of(name)))
+    }
+
+    fn list(&self) -> io::Result<Vec<(FileName, u64)>> {
+        let mut files = Vec::new();
+        for entry in fs::read_dir(&self.path)? {
+            let entry = entry?;
+            let Ok(name) = entry.file_name().to_string_lossy().parse() else { continue };
+            match fs::metadata(entry.path()) {
+                Ok(metadata) => files.push((name, metadata.len())),
+                // Another shard has just removed it.
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(files)
+    }
+
+    fn free_bytes(&self) -> io::Result<u64> {
+        let stats = rustix::fs::fstatvfs(&self.handle)?;
+        Ok(stats.f_bavail.saturating_mul(stats.f_frsize))
+    }
+
+    fn create(&self, name: FileName) -> io::Result<()> {
+        let created = private().create(true).truncate(true).open(self.path_of(name));
+        self.descriptors.forget(name);
+        created.map(drop)
+    }
+
+    fn write(
+        &self,
+        name: FileName,
+        offset: u64,
+        chunks: &[Bytes],
+        direct: bool,
+    ) -> io::Result<Arc<File>> {
+        let attempt = |direct| {
+            let file = self.file(name, direct)?;
+            write_all(&file, offset, chunks).map(|()| file)
+        };
+        if !(direct && self.direct_io()) {
+            return attempt(false);
+        }
+        match attempt(true) {
+            // Some file systems accept the flag when a file is opened, and refuse it only here.
+            Err(error) if error.kind() == ErrorKind::InvalidInput => {
+                let file = attempt(false)?;
+                if self.direct_io.swap(false, Ordering::Relaxed) {
+                    tracing::warn!(%name, "a direct write was refused: using the page cache");
+                }
+                Ok(file)
+            }
+            result => result,
+        }
+    }
+}
+
+/// Makes the directory so that it survives a power cut, and checks that files can be made in it.
+fn create_durably(path: &Path) -> io::Result<PathBuf> {
+    let path = std::path::absolute(path)?;
+    let missing = path.ancestors().take_while(|ancestor| !ancestor.exists()).count();
+    DirBuilder::new().recursive(true).mode(0o700).create(&path).map_err(|error| {
+        if error.kind() == ErrorKind::AlreadyExists {
+            ErrorKind::NotADirectory.into()
+        } else {
+            error
+        }
+    })?;
+    for parent in path.ancestors().skip(1).take(missing) {
+        File::open(parent)?.sync_all()?;
+    }
+    rustix::fs::access(&path, Access::READ_OK | Access::WRITE_OK | Access::EXEC_OK)?;
+    Ok(path)
+}
+
+/// Messages are their owner's business alone.
+fn private() -> OpenOptions {
+    let mut options = File::options();
+    options.read(true).write(true).mode(0o600);
+    options
+}
+
+fn open_buffered(path: &Path) -> io::Result<File> {
+    let file = private().open(path)?;
+    // The core knows what it will read next. The kernel would read other queues' messages too.
+    #[cfg(target_os = "linux")]
+    rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::Random)?;
+    Ok(file)
+}
+
+#[cfg(target_os = "linux")]
+fn open_direct(path: &Path) -> io::Result<File> {
+    private().custom_flags(libc::O_DIRECT).open(path)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn open_direct(_path: &Path) -> io::Result<File> {
+    Err(ErrorKind::Unsupported.into())
+}
+
+fn read(file: &File, offset: u64, len: usize) -> io::Result<Bytes> {
+    let mut data = Vec::with_capacity(len);
+    while data.len() < len {
+        let at = offset + data.len() as u64;
+        if retry_on_intr(|| rustix::io::pread(file, spare_capacity(&mut data), at))? == 0 {
+            break;
+        }
+    }
+    data.truncate(len);
+    Ok(data.into())
+}
+
+#[cfg(target_os = "linux")]
+fn prefetch(file: &File, offset: u64, len: usize) -> io::Result<()> {
+    /// The kernel cuts each piece of advice down to the device's read-ahead, by default this much.
+    const STEP_BYTES: usize = 128 * 1024;
+    (0..len).step_by(STEP_BYTES).try_for_each(|start| {
+        let step = std::num::NonZeroU64::new(STEP_BYTES.min(len - start) as u64);
+        Ok(rustix::fs::fadvise(file, offset + start as u64, step, rustix::fs::Advice::WillNeed)?)
+    })
+}
+
+#[cfg(not(target_os = "linux"))]
+fn prefetch(_file: &File, _offset: u64, _len: usize) -> io::Result<()> {
+    Ok(())
+}
+
+fn write_all(file: &File, mut offset: u64, chunks: &[Bytes]) -> io::Result<()> {
+    let mut slices: Vec<_> =
+        chunks.iter().filter(|chunk| !chunk.is_empty()).map(|chunk| IoSlice::new(chunk)).collect();
+    let mut rest = &mut slices[..];
+    while !rest.is_empty() {
+        let written = retry_on_intr(|| rustix::io::pwritev(file, rest, offset))?;
+        if written == 0 {
+            return Err(ErrorKind::WriteZero.into());
+        }
+        offset += written as u64;
+        IoSlice::advance_slices(&mut rest, written);
+    }
+    Ok(())
+}

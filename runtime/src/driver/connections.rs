@@ -1,0 +1,210 @@
+//! A worker's sockets: which have something to read, and what each still has to write.
+
+use std::collections::VecDeque;
+use std::io::{self, IoSlice};
+use std::mem;
+use std::net::TcpStream;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
+
+use bytes::{Buf, Bytes};
+use gantry_core::{ConnectionId, Input, Map};
+use smallvec::SmallVec;
+
+use super::buffers::ReadBuffers;
+use crate::Socket;
+use crate::acceptor::{Accepted, Seat};
+use crate::doorbell::Doorbell;
+
+/// A round stops reading after this much, so that the disk starts on the first requests while the
+/// rest are read, and a finished sync is answered within a fraction of a millisecond.
+const READ_BYTES_PER_ROUND: usize = 256 * 1024;
+
+/// What a small read counts as against that budget, since its system call costs as much.
+const MIN_READ_COST_BYTES: usize = 2048;
+
+/// `IOV_MAX` on Linux and macOS.
+const SLICES_PER_WRITE: usize = 1024;
+
+pub(super) struct Connections<S> {
+    open: Map<ConnectionId, Connection<S>>,
+    /// Connections that may have bytes to read, in the order in which they get their share.
+    readable: VecDeque<ConnectionId>,
+    /// Connections that have bytes to write, and may have room for them.
+    writable: Vec<ConnectionId>,
+    buffers: ReadBuffers,
+    bell: Arc<Doorbell>,
+    next_id: u64,
+}
+
+struct Connection<S> {
+    socket: S,
+    /// Rings the worker's bell with this connection's id.
+    waker: Waker,
+    unsent: VecDeque<Bytes>,
+    paused: bool,
+    /// Whether it is in [`Connections::readable`].
+    queued: bool,
+    _seat: Seat,
+}
+
+impl<S: Socket> Connections<S> {
+    pub(super) fn new(bell: Arc<Doorbell>) -> Self {
+        Self {
+            open: Map::default(),
+            readable: VecDeque::new(),
+            writable: Vec::new(),
+            buffers: ReadBuffers::default(),
+            bell,
+            next_id: 0,
+        }
+    }
+
+    /// Takes on a connection, and gives the input that tells the core.
+    pub(super) fn open(
+        &mut self,
+        Accepted { stream, service, local, peer, seat }: Accepted,
+        adopt: impl FnOnce(TcpStream) -> io::Result<S>,
+    ) -> Option<Input> {
+        let socket = adopt(stream)
+            .inspect_err(|error| tracing::warn!(%peer, %error, "cannot watch a new connection"))
+            .ok()?;
+        let id = ConnectionId(self.next_id);
+        self.next_id += 1;
+        let connection = Connection {
+            socket,
+            waker: self.bell.waker(Some(id.0)),
+            unsent: VecDeque::new(),
+            paused: false,
+            queued: true,
+            _seat: seat,
+        };
+        self.open.insert(id, connection);
+        self.readable.push_back(id);
+        Some(Input::Connected { connection: id, service, local, peer })
+    }
+
+    /// Notes that a socket rang the bell, which does not say in which direction it is ready.
+    pub(super) fn wake(&mut self, token: u64) {
+        let id = ConnectionId(token);
+        let Some(connection) = self.open.get_mut(&id) else { return };
+        if !connection.unsent.is_empty() {
+            self.writable.push(id);
+        }
+        if !connection.paused && !mem::replace(&mut connection.queued, true) {
+            self.readable.push_back(id);
+        }
+    }
+
+    /// A paused socket is not polled, so even its hang-up wakes nobody twice. That is noticed when
+    /// it is resumed, or written to.
+    pub(super) fn pause(&mut self, id: ConnectionId) {
+        if let Some(connection) = self.open.get_mut(&id) {
+            connection.paused = true;
+        }
+    }
+
+    pub(super) fn resume(&mut self, id: ConnectionId) {
+        if let Some(connection) = self.open.get_mut(&id) {
+            connection.paused = false;
+            self.wake(id.0);
+        }
+    }
+
+    /// Queues bytes for the next [`write`](Self::write).
+    pub(super) fn send(&mut self, id: ConnectionId, mut chunks: Vec<Bytes>) {
+        let Some(connection) = self.open.get_mut(&id) else { return };
+        chunks.retain(|chunk| !chunk.is_empty());
+        if connection.unsent.is_empty() {
+            connection.unsent = chunks.into();
+            self.writable.push(id);
+        } else {
+            connection.unsent.extend(chunks);
+        }
+    }
+
+    pub(super) fn close(&mut self, id: ConnectionId) {
+        if let Some(mut connection) = self.open.swap_remove(&id) {
+            // Replies of this same turn have not had their chance yet.
+            let _ = connection.poll_flush(&mut 0);
+        }
+    }
+
+    pub(super) fn has_readable(&self) -> bool {
+        !self.readable.is_empty()
+    }
+
+    /// Reads from ready sockets in turn, up to the round's budget.
+    pub(super) fn read(&mut self, inputs: &mut Vec<Input>) {
+        let mut budget = READ_BYTES_PER_ROUND;
+        while let Some(id) = self.readable.pop_front() {
+            let Some(connection) = self.open.get_mut(&id) else { continue };
+            connection.queued = false;
+            let mut cx = Context::from_waker(&connection.waker);
+            while !connection.paused {
+                match connection.socket.poll_read(&mut cx, self.buffers.unfilled()) {
+                    Poll::Pending => break,
+                    Poll::Ready(Ok(0) | Err(_)) => {
+                        self.disconnect(id, inputs);
+                        break;
+                    }
+                    Poll::Ready(Ok(len)) => {
+                        let bytes = self.buffers.take(len);
+                        inputs.push(Input::Received { connection: id, bytes });
+                        budget = budget.saturating_sub(len.max(MIN_READ_COST_BYTES));
+                    }
+                }
+                if budget == 0 {
+                    connection.queued = true;
+                    return self.readable.push_back(id);
+                }
+            }
+        }
+    }
+
+    /// Writes to every socket that has bytes waiting, until they are gone or it is full.
+    pub(super) fn write(&mut self, inputs: &mut Vec<Input>) {
+        let mut writable = mem::take(&mut self.writable);
+        for id in writable.drain(..) {
+            let Some(connection) = self.open.get_mut(&id) else { continue };
+            let mut len = 0;
+            if let Poll::Ready(Err(_)) = connection.poll_flush(&mut len) {
+                self.disconnect(id, inputs);
+            } else if len > 0 {
+                inputs.push(Input::Sent { connection: id, len });
+            }
+        }
+        self.writable = writable;
+    }
+
+    fn disconnect(&mut self, id: ConnectionId, inputs: &mut Vec<Input>) {
+        self.open.swap_remove(&id);
+        inputs.push(Input::Disconnected(id));
+    }
+}
+
+impl<S: Socket> Connection<S> {
+    /// Writes what is waiting, and adds what the socket took to `sent`.
+    fn poll_flush(&mut self, sent: &mut usize) -> Poll<io::Result<()>> {
+        let mut cx = Context::from_waker(&self.waker);
+        while !self.unsent.is_empty() {
+            let mut taken = {
+                let chunks = self.unsent.iter().take(SLICES_PER_WRITE);
+                let slices: SmallVec<[_; 64]> = chunks.map(|chunk| IoSlice::new(chunk)).collect();
+                ready!(self.socket.poll_write(&mut cx, &slices))?
+            };
+            if taken == 0 {
+                return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
+            }
+            *sent += taken;
+            while let Some(chunk) = self.unsent.pop_front_if(|chunk| chunk.len() <= taken) {
+                taken -= chunk.len();
+            }
+            if let Some(chunk) = self.unsent.front_mut() {
+                chunk.advance(taken);
+            }
+        }
+        self.unsent = VecDeque::new();
+        Poll::Ready(Ok(()))
+    }
+}
