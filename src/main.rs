@@ -8,6 +8,7 @@ use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
 
 mod serve;
+mod settings;
 
 /// A durable message broker for Apache RocketMQ clients.
 #[derive(Debug, Parser)]
@@ -20,13 +21,13 @@ struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     /// Run the broker and its name server
-    Serve(serve::Args),
+    Serve(Box<settings::Layers>),
 }
 
 impl Command {
     fn run(self) -> anyhow::Result<()> {
         match self {
-            Self::Serve(args) => serve::run(args),
+            Self::Serve(settings) => serve::run(&settings.resolve()?),
         }
     }
 }
@@ -48,7 +49,9 @@ fn log_to_stderr() {
     let filter = EnvFilter::builder()
         .with_env_var("GANTRY_LOG")
         .with_default_directive(LevelFilter::INFO.into())
-        .from_env_lossy();
+        .from_env_lossy()
+        // glommio logs an error when the adapter, on purpose, keeps it from busy-polling the disk.
+        .add_directive("glommio::reactor=off".parse().expect("the directive is well formed"));
     tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(io::stderr)

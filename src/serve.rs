@@ -1,10 +1,56 @@
 //! `gantry serve`: from settings to a running broker.
 
-/// The command line of `gantry serve`.
-#[derive(Debug, clap::Args)]
-pub(crate) struct Args {}
+use std::io::{self, Write};
+use std::{process, thread};
 
-/// Runs a broker until it is told to stop.
-pub(crate) fn run(_args: Args) -> anyhow::Result<()> {
-    anyhow::bail!("this build has no runtime to serve with")
+use anyhow::Context;
+use gantry_runtime::{Options, Stopper};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use self::engine::Engine;
+use crate::settings::Settings;
+
+mod banner;
+mod engine;
+
+/// Runs a broker until it is told to stop, or fails.
+pub(crate) fn run(settings: &Settings) -> anyhow::Result<()> {
+    let config = settings.core_config()?;
+    let engine = Engine::choose(settings.runtime, settings.disk)?;
+    // From here on a signal is kept until the broker can act on it.
+    let signals = Signals::new([SIGINT, SIGTERM]).context("cannot handle signals")?;
+    let mut broker = (engine.start)(Options {
+        config: config.clone(),
+        data_dir: settings.data_dir.clone(),
+        listen: settings.listen,
+        namesrv_port: settings.namesrv_port,
+        disk: engine.disk,
+        pin_threads: settings.pin_threads,
+    })?;
+    let stopper = broker.stopper();
+    thread::Builder::new()
+        .name("gantry-signals".into())
+        .spawn(move || stop_on(signals, &stopper))
+        .context("cannot handle signals")?;
+
+    if let Some(store) = broker.ready() {
+        let banner = banner::render(settings, &config, &engine, &broker, store);
+        // A closed or full standard output is no reason to stop serving.
+        let _ = io::stdout().write_all(banner.as_bytes());
+    }
+    broker.wait()?;
+    tracing::info!("stopped cleanly");
+    Ok(())
+}
+
+/// The first signal asks for a clean stop. The second exits at once, which is as safe as a crash.
+fn stop_on(mut signals: Signals, stopper: &Stopper) {
+    let mut signals = signals.forever();
+    signals.next();
+    stopper.stop();
+    tracing::info!("stopping; a second signal exits at once");
+    if let Some(signal) = signals.next() {
+        process::exit(128 + signal);
+    }
 }

@@ -1,0 +1,100 @@
+//! What a broker tells its operator once it is ready.
+
+use std::fmt::Display;
+
+use bytesize::ByteSize;
+use gantry_core::config::{Flush, WhenFull};
+use gantry_core::{Config, StoreSummary};
+use gantry_runtime::Broker;
+use gantry_runtime::disk::Backend;
+
+use super::engine::Engine;
+use crate::settings::Settings;
+
+/// The last line starts with `Ready`, for scripts to wait on.
+pub(super) fn render(
+    settings: &Settings,
+    config: &Config,
+    engine: &Engine,
+    broker: &Broker,
+    store: StoreSummary,
+) -> String {
+    let name_server = broker.name_server_address();
+    let rows = [
+        ("name server", name_server.to_string()),
+        ("broker", addresses(config, broker)),
+        ("runtime", format!("{}, {}", settings.runtime, threads(config, broker))),
+        ("disk", disk(engine, broker)),
+        ("flush", flush(config.flush).into()),
+        (
+            "data",
+            format!("{}, {}", broker.directory().path().display(), count(store.shards, "shard")),
+        ),
+        ("budget", budget(config, store)),
+        ("retention", settings.retention.to_string()),
+    ];
+    let rows = rows.map(|(label, text)| format!("  {label:<12} {text}\n")).concat();
+    let Config { broker_name, cluster_name, .. } = config;
+    let version = env!("CARGO_PKG_VERSION");
+    let target = if name_server.ip().is_unspecified() {
+        format!("port {} of this machine", name_server.port())
+    } else {
+        name_server.to_string()
+    };
+    format!(
+        "Gantry {version}: {broker_name} of {cluster_name}\n{rows}Ready: point clients at {target}\n"
+    )
+}
+
+fn addresses(config: &Config, broker: &Broker) -> String {
+    let listening = list(broker.broker_addresses());
+    match &config.advertise {
+        Some(public) => format!("{listening}, advertised as {} port {}", public.host, public.port),
+        None => listening,
+    }
+}
+
+fn threads(config: &Config, broker: &Broker) -> String {
+    let threads = count(config.workers, "thread");
+    match broker.pinned_cores() {
+        [] => format!("{threads}, not pinned"),
+        [core] => format!("{threads}, pinned to core {core}"),
+        cores => format!("{threads}, pinned to cores {}", list(cores)),
+    }
+}
+
+fn disk(engine: &Engine, broker: &Broker) -> String {
+    let backend = match (engine.disk, &engine.refusal) {
+        (Backend::Uring, _) => "uring".into(),
+        (Backend::Threads, None) => "threads".into(),
+        (Backend::Threads, Some(why)) => format!("threads, because io_uring is refused: {why}"),
+    };
+    if broker.directory().direct_io() {
+        format!("{backend}; direct I/O is available")
+    } else {
+        format!("{backend}; buffered, because the file system has no direct I/O")
+    }
+}
+
+fn flush(flush: Flush) -> &'static str {
+    match flush {
+        Flush::Sync => "sync: a send is on disk before it is acknowledged",
+        Flush::Async => "async: a power cut can lose the last acknowledged sends",
+    }
+}
+
+fn budget(config: &Config, store: StoreSummary) -> String {
+    let then = match config.when_full {
+        WhenFull::Refuse => "sends are refused",
+        WhenFull::DropOldest => "the oldest messages are deleted",
+    };
+    format!("{}, then {then}", ByteSize(store.disk_budget_bytes))
+}
+
+fn count(number: u16, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+fn list(items: &[impl Display]) -> String {
+    items.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,89 @@
+//! The configuration file: flat TOML, whose keys are the flags' names.
+
+use std::collections::BTreeMap;
+use std::error::Error;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use anyhow::{Context, anyhow, ensure};
+use clap::Arg;
+use clap::error::{ContextKind, ErrorKind};
+use toml::de::{DeTable, DeValue};
+
+use super::layers::declared;
+
+/// Far more than all settings and their comments need. The path may be a log's, by mistake.
+const MAX_FILE_BYTES: u64 = 1024 * 1024;
+
+/// Each value as it would be typed, by its flag's name. All are known and valid.
+pub(super) type Values = BTreeMap<String, String>;
+
+pub(super) fn read(path: &Path) -> anyhow::Result<Values> {
+    let text = File::open(path)
+        .and_then(|file| io::read_to_string(file.take(MAX_FILE_BYTES + 1)))
+        .with_context(|| format!("cannot read the configuration file {}", path.display()))?;
+    ensure!(text.len() as u64 <= MAX_FILE_BYTES, "{} is larger than 1 MiB", path.display());
+    parse(&text).map_err(|(offset, problem)| {
+        let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+        anyhow!("{} line {line}: {problem}", path.display())
+    })
+}
+
+/// Fails with the first problem and its offset in `text`.
+fn parse(text: &str) -> Result<Values, (usize, String)> {
+    let table = DeTable::parse(text)
+        .map_err(|error| (error.span().unwrap_or_default().start, error.message().to_owned()))?;
+    let mut entries = Vec::from_iter(table.into_inner());
+    entries.sort_by_key(|(key, _)| key.span().start);
+    let mut values = Values::new();
+    for (key, value) in entries {
+        let at_key = |problem| (key.span().start, problem);
+        let (name, value) = entry(key.get_ref(), value.get_ref()).map_err(at_key)?;
+        if values.insert(name.clone(), value).is_some() {
+            return Err(at_key(format!("{name} is set twice")));
+        }
+    }
+    Ok(values)
+}
+
+fn entry(key: &str, value: &DeValue<'_>) -> Result<(String, String), String> {
+    let name = key.to_lowercase().replace('_', "-");
+    let text = match value {
+        DeValue::String(text) => text.to_string(),
+        DeValue::Boolean(flag) => flag.to_string(),
+        DeValue::Float(number) => number.as_str().to_owned(),
+        DeValue::Integer(number) => i128::from_str_radix(number.as_str(), number.radix())
+            .map_err(|_| format!("the value of {key:?} is too large"))?
+            .to_string(),
+        DeValue::Table(_) => return Err(format!("{key:?} is a section, and the file has none")),
+        DeValue::Array(_) | DeValue::Datetime(_) => {
+            return Err(format!("{key:?} must be a string, a number, true or false"));
+        }
+    };
+    let parser = declared().disable_help_flag(true);
+    let known = parser.get_arguments().filter_map(Arg::get_long).any(|long| long == name);
+    match parser.try_get_matches_from([format!("--{name}={text}")]) {
+        Ok(_) if known => Ok((name, text)),
+        Err(error) if known => Err(format!("{name} cannot be {text:?}: {}", reason(&error))),
+        outcome => Err(match outcome.err().as_ref().and_then(suggestion) {
+            Some(similar) => format!("{key:?} is not a setting; did you mean {similar}?"),
+            None => format!("{key:?} is not a setting; `gantry serve --help` lists them"),
+        }),
+    }
+}
+
+/// What clap has against a value, without its talk of flags and usage.
+fn reason(error: &clap::Error) -> String {
+    let choices = error.get(ContextKind::ValidValue).map(ToString::to_string);
+    match (error.source(), choices) {
+        (Some(cause), _) => cause.to_string(),
+        (None, Some(choices)) if !choices.is_empty() => format!("expected one of {choices}"),
+        _ if error.kind() == ErrorKind::InvalidValue => "it is empty".into(),
+        _ => error.kind().to_string(),
+    }
+}
+
+fn suggestion(error: &clap::Error) -> Option<String> {
+    Some(error.get(ContextKind::SuggestedArg)?.to_string().trim_start_matches('-').to_owned())
+}
