@@ -3,7 +3,6 @@
 use std::cell::RefCell;
 use std::fs::File;
 use std::io;
-use std::num::NonZeroUsize;
 use std::os::fd::{FromRawFd, IntoRawFd};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -19,14 +18,14 @@ use gantry_runtime::disk::{
 };
 use glommio::GlommioError;
 use glommio::io::{BufferedFile, DmaFile, OpenOptions};
-use lru::LruCache;
+use hashlink::LruCache;
 
 /// Operations on glommio's rings beyond which reads go to the helper threads, to leave room for
 /// writes.
 const MAX_JOBS_BEFORE_A_READ: usize = 16;
 
 /// Each of a worker's shards writes directly to its newest segment and its spare.
-const DIRECT_FILES: NonZeroUsize = NonZeroUsize::new(8).unwrap();
+const DIRECT_FILES: usize = 8;
 
 /// glommio's direct files can only be opened by glommio, so they have a cache of their own. Only
 /// this worker writes, renames or removes them, so nobody else can make it stale.
@@ -76,7 +75,7 @@ impl GlommioDisk {
 
 impl Disk for GlommioDisk {
     fn start(&mut self, ticket: DiskTicket, op: DiskOp) {
-        let close = |name| drop(self.direct_files.borrow_mut().pop(&name));
+        let close = |name| drop(self.direct_files.borrow_mut().remove(&name));
         match op {
             DiskOp::Create(name) | DiskOp::Remove(name) => close(name),
             DiskOp::Rename { from, to } => [from, to].into_iter().for_each(close),
@@ -150,7 +149,7 @@ async fn open_direct(
     // glommio reads a device's first file to learn whether it can busy-poll. On an empty file that
     // succeeds for any device, and the writes then fail. Without read access it never polls.
     let file = Rc::new(OpenOptions::new().write(true).dma_open(directory.path_of(name)).await?);
-    direct_files.borrow_mut().put(name, file.clone());
+    direct_files.borrow_mut().insert(name, file.clone());
     Ok(file)
 }
 

@@ -2,11 +2,10 @@
 
 use std::fs::File;
 use std::io;
-use std::num::NonZeroUsize;
 use std::sync::{Arc, Mutex};
 
 use gantry_core::disk::FileName;
-use lru::LruCache;
+use hashlink::LruCache;
 
 use crate::unpoisoned;
 
@@ -28,7 +27,6 @@ struct State {
 
 impl DescriptorCache {
     pub(super) fn new(capacity: usize) -> Self {
-        let capacity = NonZeroUsize::new(capacity).unwrap_or(NonZeroUsize::MIN);
         Self(Mutex::new(State { files: LruCache::new(capacity), changes: 0 }))
     }
 
@@ -50,7 +48,10 @@ impl DescriptorCache {
         let file = Arc::new(open()?);
         let mut state = unpoisoned(self.0.lock());
         // If a rename or removal came in between, the name may no longer mean this file.
-        let _evicted = (state.changes == changes).then(|| state.files.push(key, file.clone()));
+        let _evicted = (state.changes == changes).then(|| {
+            let full = state.files.len() == state.files.capacity();
+            (full.then(|| state.files.remove_lru()), state.files.insert(key, file.clone()))
+        });
         drop(state);
         Ok(file)
     }
@@ -59,7 +60,7 @@ impl DescriptorCache {
     pub(super) fn forget(&self, name: FileName) {
         let mut state = unpoisoned(self.0.lock());
         state.changes += 1;
-        let _forgotten = [false, true].map(|direct| state.files.pop(&(name, direct)));
+        let _forgotten = [false, true].map(|direct| state.files.remove(&(name, direct)));
         drop(state);
     }
 }
