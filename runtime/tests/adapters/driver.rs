@@ -25,6 +25,7 @@ on_every_combination!(
     a_worker_that_panics_ends_the_broker,
     large_messages_reach_a_slow_reader_whole,
     a_held_pull_ends_at_its_deadline,
+    a_paused_connection_that_is_reset_keeps_nobody_awake,
 );
 
 fn start<R: Runtime>(disk: Backend, data_dir: &Path) -> Broker {
@@ -98,8 +99,13 @@ fn large_messages_reach_a_slow_reader_whole<R: Runtime>(backend: Backend) {
     other.send(b"not held up");
     other.reply().receipt().unwrap();
     for _ in 0..6 {
-        let records = peer.reply().pulled().unwrap().records;
-        assert!(Record::parse(&mut &records[..]).unwrap().body == body);
+        let mut pulled = peer.reply().pulled().unwrap();
+        // A reader that is far behind is told to ask again.
+        while pulled.status == PullStatus::Nothing {
+            pull(&mut peer, Duration::ZERO);
+            pulled = peer.reply().pulled().unwrap();
+        }
+        assert!(Record::parse(&mut &pulled.records[..]).unwrap().body == body);
     }
 }
 
@@ -114,6 +120,20 @@ fn a_held_pull_ends_at_its_deadline<R: Runtime>(backend: Backend) {
     pull(&mut peer, hold);
     assert_eq!(peer.reply().pulled().unwrap().status, PullStatus::Nothing);
     assert!(asked.elapsed() >= hold);
+}
+
+fn a_paused_connection_that_is_reset_keeps_nobody_awake<R: Runtime>(backend: Backend) {
+    let scratch = crate::scratch();
+    let gate = Gate::of(scratch.path());
+    let broker = start::<Gated<R>>(backend, scratch.path());
+    let peer = Peer::new(&broker, "orders");
+    gate.set(Syncs::Held);
+    peer.reset_once_paused();
+    let before = gate.0.lock().unwrap().rounds;
+    thread::sleep(Duration::from_millis(200));
+    let rounds = gate.0.lock().unwrap().rounds - before;
+    gate.set(Syncs::Pass);
+    assert!(rounds < 200, "{rounds} rounds");
 }
 
 fn pull(peer: &mut Peer, hold: Duration) {
@@ -151,6 +171,8 @@ struct Gate(Arc<Mutex<GateState>>);
 struct GateState {
     syncs: Syncs,
     holding: bool,
+    /// How often a worker has looked for finished operations, as each round does.
+    rounds: usize,
     workers: Vec<Waker>,
 }
 
@@ -201,10 +223,13 @@ impl Disk for GatedDisk {
     }
 
     fn finished(&mut self) -> Option<(DiskTicket, DiskResult)> {
-        if self.gate.0.lock().unwrap().syncs == Syncs::Pass {
+        let mut gate = self.gate.0.lock().unwrap();
+        gate.rounds += 1;
+        if gate.syncs == Syncs::Pass {
             self.held.drain(..).for_each(|(ticket, op)| self.disk.start(ticket, op));
             self.disk.submit();
         }
+        drop(gate);
         self.disk.finished()
     }
 }

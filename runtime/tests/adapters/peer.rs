@@ -34,23 +34,32 @@ impl Peer {
     }
 
     pub(crate) fn request(&mut self, call: impl Call) {
-        let mut frame = BytesMut::new();
-        let head = Head::request(call.code(), 1);
-        call.write(FrameWriter::new(&mut frame, head));
-        self.stream.write_all(&frame).unwrap();
+        self.stream.write_all(&frame(call)).unwrap();
     }
 
     /// Sends a message without waiting for the reply.
     pub(crate) fn send(&mut self, body: &[u8]) {
-        self.request(calls::Send {
+        self.stream.write_all(&self.message(body)).unwrap();
+    }
+
+    /// Sends until the broker stops reading, and then resets the connection.
+    pub(crate) fn reset_once_paused(mut self) {
+        let message = self.message(&[0; 16 * 1024]);
+        self.stream.set_write_timeout(Some(Duration::from_millis(200))).unwrap();
+        assert!((0..10_000).any(|_| self.stream.write_all(&message).is_err()), "never paused");
+        rustix::net::sockopt::set_socket_linger(&self.stream, Some(Duration::ZERO)).unwrap();
+    }
+
+    fn message(&self, body: &[u8]) -> BytesMut {
+        frame(calls::Send {
             group: "producers",
-            queue: &self.queue.clone(),
+            queue: &self.queue,
             born_ms: 0,
             sys_flag: 0,
             properties: b"",
             batch: false,
             body,
-        });
+        })
     }
 
     pub(crate) fn reply(&mut self) -> Reply {
@@ -68,4 +77,10 @@ impl Peer {
         self.stream.set_read_timeout(Some(PATIENCE)).unwrap();
         heard.is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
     }
+}
+
+fn frame(call: impl Call) -> BytesMut {
+    let (mut frame, head) = (BytesMut::new(), Head::request(call.code(), 1));
+    call.write(FrameWriter::new(&mut frame, head));
+    frame
 }
