@@ -5,6 +5,7 @@ use std::sync::Arc;
 use rand_xoshiro::Xoshiro256PlusPlus;
 
 use crate::catalog::Catalog;
+use crate::filter::FilterCache;
 use crate::mail::Post;
 use crate::store::{Disk, Usage};
 use crate::{Config, Now, WorkerId};
@@ -18,6 +19,7 @@ pub(crate) struct Context {
     pub(crate) catalog: Catalog,
     /// What each shard of the store last reported, once it has recovered.
     pub(crate) usage: Vec<Option<Usage>>,
+    pub(crate) filters: FilterCache,
     pub(crate) post: Post,
     pub(crate) disk: Disk,
 }

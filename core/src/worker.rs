@@ -67,6 +67,7 @@ impl Worker {
             random: SeedableRng::seed_from_u64(seed),
             catalog: Default::default(),
             usage: Vec::new(),
+            filters: Default::default(),
             post: Post::new(id, config.workers),
             disk: Disk::default(),
             config,

@@ -122,8 +122,8 @@ impl Exchange<'_> {
             // Some clients do not heartbeat on a new connection until their timer says so.
             (None, Some(logged)) if logged.version >= version => {
                 Mark::PullUsesLoggedSubscription.hit();
-                return Filter::parse(&logged.expression.language, &logged.expression.text)
-                    .map(Some);
+                let Expression { language, text } = &logged.expression;
+                return self.cx.filters.parse(language, text).map(Some);
             }
             (None, None) => Refusal::NoSubscription,
             _ => Refusal::StaleSubscription,

@@ -8,7 +8,6 @@ use super::Connection;
 use super::exchange::{Exchange, Handled};
 use super::pending::Awaits;
 use crate::context::Context;
-use crate::filter::Filter;
 use crate::operation::{Found, Pull, Pulled, Refusal, ShardOp};
 use crate::probe::Mark;
 use crate::store::QueueKey;
@@ -46,7 +45,7 @@ impl Exchange<'_> {
 
         let filter = if flags & pull_flag::SUBSCRIPTION != 0 {
             let text = |key| frame.text(key).unwrap_or_default();
-            Filter::parse(&text("expressionType"), &text("subscription"))?
+            self.cx.filters.parse(&text("expressionType"), &text("subscription"))?
         } else {
             let version = frame.optional_number("subVersion")?.unwrap_or(0);
             let Some(filter) = self.subscribed_filter(&group_name, group, &topic_name, version)?

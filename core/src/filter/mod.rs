@@ -1,9 +1,12 @@
 //! Which messages a subscription wants.
 
+mod cache;
+
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::cache::FilterCache;
 use crate::operation::{Quoted, Refusal};
 use crate::wire::{Record, properties};
 
@@ -51,7 +54,19 @@ impl Filter {
             return Err(Refusal::BadFilter(format!("the filter {} names no tag", Quoted(text))));
         }
         tags.sort_unstable();
+        tags.dedup();
         Ok(Self::Tags(tags.into()))
+    }
+
+    /// True only if this wants every message that `other` wants.
+    pub(crate) fn covers(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::All, _) => true,
+            (Self::Tags(ours), Self::Tags(theirs)) => {
+                theirs.iter().all(|tag| ours.binary_search(tag).is_ok())
+            }
+            _ => false,
+        }
     }
 
     /// False if a message whose tag has this hash cannot match.
@@ -75,6 +90,15 @@ impl Filter {
         })
     }
 }
+
+/// Equal filters want the same messages.
+impl PartialEq for Filter {
+    fn eq(&self, other: &Self) -> bool {
+        self.covers(other) && other.covers(self)
+    }
+}
+
+impl Eq for Filter {}
 
 #[cfg(test)]
 mod tests {
