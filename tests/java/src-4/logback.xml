@@ -1,0 +1,2 @@
+<!-- Without this, the 4.x tools log each closed connection among the scenarios' results. -->
+<configuration/>

@@ -1,0 +1,53 @@
+import java.util.List;
+import java.util.concurrent.Phaser;
+import org.apache.rocketmq.client.consumer.DefaultMQPullConsumer;
+import org.apache.rocketmq.client.impl.MQClientManager;
+import org.apache.rocketmq.client.impl.factory.MQClientInstance;
+import org.apache.rocketmq.client.producer.DefaultMQProducer;
+import org.apache.rocketmq.tools.admin.DefaultMQAdminExt;
+
+/** A broker under test, and the clients that its scenarios share to set up and to look on. */
+final class Broker {
+  static final String NAME = "broker-a";
+
+  /** False against the real RocketMQ. Each use marks a place where Gantry differs on purpose. */
+  static final boolean IS_GANTRY = !"rocketmq".equals(System.getenv("BROKER"));
+
+  final String nameServer;
+  final String address;
+  final DefaultMQAdminExt admin = new DefaultMQAdminExt(Check.PATIENCE_MS);
+  final DefaultMQProducer producer = new DefaultMQProducer("shared");
+  final DefaultMQPullConsumer reader = new DefaultMQPullConsumer("shared");
+
+  /** Has the harness restart the broker when all scenarios that still run have arrived. */
+  final Phaser restart =
+      new Phaser() {
+        @Override
+        protected boolean onAdvance(int phase, int scenarios) {
+          if (scenarios > 0) {
+            System.out.println("RESTART");
+            Check.that(Check.unchecked(System.in::read) == '\n', "the harness restarts the broker");
+          }
+          return false;
+        }
+      };
+
+  Broker(String nameServer) throws Exception {
+    this.nameServer = nameServer;
+    for (var client : List.of(admin, producer, reader)) {
+      client.setNamesrvAddr(nameServer);
+      client.setInstanceName("shared-" + nameServer);
+      client.setMqClientApiTimeout(Check.PATIENCE_MS);
+    }
+    producer.setSendMsgTimeout(Check.PATIENCE_MS);
+    admin.start();
+    producer.start();
+    reader.start();
+    address = admin.examineBrokerClusterInfo().getBrokerAddrTable().get(NAME).selectBrokerAddr();
+  }
+
+  /** The connections beneath the shared clients. */
+  MQClientInstance connections() {
+    return MQClientManager.getInstance().getOrCreateMQClientInstance(producer);
+  }
+}

@@ -1,0 +1,75 @@
+import java.lang.reflect.InvocationTargetException;
+import java.lang.reflect.Method;
+import java.lang.reflect.Modifier;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+import java.util.concurrent.Callable;
+import java.util.concurrent.Executors;
+
+/**
+ * Runs all scenarios at once, and exits with 1 if any fails. A scenario is a public static method
+ * of one of the classes named here. tests/README.md describes the environment that it is given.
+ */
+public final class Main {
+  private Main() {}
+
+  public static void main(String[] arguments) {
+    boolean passed = false;
+    try {
+      passed = runAll();
+    } catch (Exception failure) {
+      failure.printStackTrace();
+    } finally {
+      // The clients' threads would keep the JVM alive.
+      Runtime.getRuntime().halt(passed ? 0 : 1);
+    }
+  }
+
+  private static boolean runAll() throws Exception {
+    var runs = new ArrayList<Callable<Boolean>>();
+    var steady = new Broker(System.getenv("NAMESRV_ADDR"));
+    for (var method :
+        scenarios(
+            Sending.class, Pulling.class, Groups.class, Offsets.class, Administration.class)) {
+      var scenario = new Scenario(method.getName(), steady);
+      runs.add(() -> run(method, scenario));
+    }
+    var restarted = new Broker(System.getenv("RESTARTED_NAMESRV_ADDR"));
+    for (var method : scenarios(Restarts.class)) {
+      var scenario = new Scenario(method.getName(), restarted);
+      runs.add(() -> run(method, scenario));
+    }
+
+    boolean passed = true;
+    for (var outcome : Executors.newCachedThreadPool().invokeAll(runs)) {
+      passed &= outcome.get();
+    }
+    System.out.println(runs.size() + " scenarios ran");
+    return passed;
+  }
+
+  private static List<Method> scenarios(Class<?>... classes) {
+    var wanted = System.getenv().getOrDefault("SCENARIO", "").toLowerCase();
+    return Arrays.stream(classes)
+        .flatMap(owner -> Arrays.stream(owner.getDeclaredMethods()))
+        .filter(method -> Modifier.isPublic(method.getModifiers()))
+        .filter(method -> method.getName().toLowerCase().contains(wanted))
+        .toList();
+  }
+
+  private static boolean run(Method method, Scenario scenario) throws IllegalAccessException {
+    long start = System.nanoTime();
+    try (scenario) {
+      method.invoke(null, scenario);
+      System.out.printf("ok %s (%.1f s)%n", method.getName(), Check.secondsSince(start));
+      return true;
+    } catch (InvocationTargetException failure) {
+      synchronized (System.out) {
+        System.out.print("FAILED " + method.getName() + ": ");
+        failure.getCause().printStackTrace(System.out);
+      }
+      return false;
+    }
+  }
+}

@@ -1,0 +1,56 @@
+import java.util.List;
+import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
+import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
+import org.apache.rocketmq.client.consumer.listener.MessageListenerConcurrently;
+import org.apache.rocketmq.client.consumer.rebalance.AllocateMessageQueueAveragely;
+import org.apache.rocketmq.client.exception.MQClientException;
+import org.apache.rocketmq.client.impl.consumer.RebalanceImpl;
+import org.apache.rocketmq.common.message.MessageQueue;
+
+/** A push consumer, and what it has received. */
+final class Member {
+  final DefaultMQPushConsumer consumer;
+  final Inbox inbox = new Inbox();
+  private final String topic;
+
+  Member(String group, String topic, Wiretap tap) {
+    this.topic = topic;
+    consumer = new DefaultMQPushConsumer(group, tap, new AllocateMessageQueueAveragely());
+    consumer.setConsumeThreadMin(2);
+    consumer.setAwaitTerminationMillisWhenShutdown(Check.PATIENCE_MS);
+    MessageListenerConcurrently keep =
+        (messages, context) -> {
+          inbox.messages.addAll(messages);
+          return ConsumeConcurrentlyStatus.CONSUME_SUCCESS;
+        };
+    consumer.registerMessageListener(keep);
+  }
+
+  void start() throws MQClientException {
+    if (rebalancer().getSubscriptionInner().isEmpty()) {
+      consumer.subscribe(topic, "*");
+    }
+    consumer.start();
+  }
+
+  void leave() {
+    consumer.shutdown();
+  }
+
+  /** Waits until the member pulls from these queues of its topic and from no other. */
+  void awaitQueues(Integer... ids) throws Exception {
+    Check.eventually(List.of(ids), this::queueIds, "queues of " + consumer.getInstanceName());
+  }
+
+  RebalanceImpl rebalancer() {
+    return consumer.getDefaultMQPushConsumerImpl().getRebalanceImpl();
+  }
+
+  private List<Integer> queueIds() {
+    return rebalancer().getProcessQueueTable().keySet().stream()
+        .filter(queue -> queue.getTopic().equals(topic))
+        .map(MessageQueue::getQueueId)
+        .sorted()
+        .toList();
+  }
+}

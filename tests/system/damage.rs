@@ -1,0 +1,133 @@
+//! Files that changed while the broker was down. Messages are found in them by their bodies.
+
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use gantry_core::disk::{BLOCK_BYTES, FileKind};
+use gantry_core::wire::code::reply;
+use rustix::process::Signal;
+
+use crate::harness::{Server, assert_refused, on_every_engine, queue};
+
+#[test]
+fn a_torn_tail_is_cut_and_set_aside() {
+    let orders = queue("orders", 0);
+    for mut server in on_every_engine() {
+        let mut bodies = fill(&mut server, 5, 3 * BLOCK_BYTES);
+        server.kill();
+        // This is the log that a power cut leaves if it comes before the last send is answered.
+        let (path, at) = locate(&server, &bodies.pop().unwrap());
+        let block = at.next_multiple_of(BLOCK_BYTES as u64);
+        File::options()
+            .write(true)
+            .open(&path)
+            .unwrap()
+            .write_all_at(&[0; BLOCK_BYTES], block)
+            .unwrap();
+
+        server.start();
+        assert!(server.log().contains("torn tail") && server.log().contains(name(&path)));
+        assert_eq!(server.files(FileKind::Torn).len(), 1);
+        let mut client = server.client();
+        assert_eq!(client.read(&orders, 0), bodies);
+        assert_eq!(client.send(&orders, b"next"), Ok(4));
+
+        server.kill();
+        server.start();
+        assert!(!server.log().contains("torn"));
+        assert_eq!(server.client().read(&orders, 4), [b"next"]);
+    }
+}
+
+#[test]
+fn a_flipped_bit_before_later_entries_stops_the_start() {
+    for mut server in on_every_engine() {
+        let bodies = fill(&mut server, 5, 100);
+        server.kill();
+        assert_start_waits_for_repair(server, &bodies, 2);
+    }
+}
+
+#[test]
+fn a_flipped_bit_in_the_last_entry_is_no_torn_tail_after_a_clean_stop() {
+    let mut server = Server::new();
+    let bodies = fill(&mut server, 5, 100);
+    assert!(server.stop(Signal::TERM).success());
+    assert_start_waits_for_repair(server, &bodies, 4);
+}
+
+/// A start does not read old segments, so here it is a pull that finds the damage.
+#[test]
+fn a_flipped_bit_in_an_old_segment_is_reported_and_not_served() {
+    let (mut server, orders) = (Server::new(), queue("orders", 0));
+    let bodies = fill(&mut server, 40, 256 * 1024);
+    assert!(server.stop(Signal::TERM).success());
+    let (path, at) = locate(&server, &bodies[1]);
+    flip(&path, at);
+
+    server.start();
+    let mut client = server.client();
+    let mut page = |offset| client.page(&orders, offset, Duration::ZERO).unwrap();
+    assert!(page(0) == Ok(bodies[..1].to_vec()), "the message before it is served");
+    assert_refused(page(1).map(|page| page.len()), reply::SYSTEM_ERROR, name(&path));
+    assert!(server.log().lines().any(|line| line.contains("ERROR") && line.contains(name(&path))));
+    assert!(client.read(&orders, 2) == bodies[2..], "those after it are served");
+}
+
+#[test]
+fn lost_and_damaged_indexes_are_rebuilt() {
+    let mut server = Server::new();
+    let bodies = fill(&mut server, 40, 256 * 1024);
+    assert!(server.stop(Signal::TERM).success());
+    let indexes = server.files(FileKind::Index);
+    fs::remove_file(&indexes[0]).unwrap();
+    flip(&indexes[1], 20);
+
+    server.start();
+    assert!(server.client().read(&queue("orders", 0), 0) == bodies);
+}
+
+/// Checks that the broker neither starts nor changes the damaged file, so that a repair can work.
+fn assert_start_waits_for_repair(mut server: Server, bodies: &[Vec<u8>], damaged: usize) {
+    let (path, at) = locate(&server, &bodies[damaged]);
+    flip(&path, at);
+    server.assert_start_fails(&["damaged", name(&path)]);
+    flip(&path, at);
+    server.start();
+    assert_eq!(server.client().read(&queue("orders", 0), 0), bodies);
+}
+
+/// Starts the broker and stores distinct bodies in queue 0 of `orders`, each in a log entry of its
+/// own.
+fn fill(server: &mut Server, count: u64, body_bytes: usize) -> Vec<Vec<u8>> {
+    server.start();
+    let mut client = server.client();
+    let store = |offset| {
+        let mut body = format!("message number {offset:05}").into_bytes();
+        body.resize(body_bytes, b'.');
+        assert_eq!(client.send(&queue("orders", 0), &body), Ok(offset));
+        body
+    };
+    (0..count).map(store).collect()
+}
+
+/// The segment that holds a body, and where in it the body starts.
+fn locate(server: &Server, body: &[u8]) -> (PathBuf, u64) {
+    let search = |path: PathBuf| {
+        let at = memchr::memmem::find(&fs::read(&path).unwrap(), body)?;
+        Some((path, at as u64))
+    };
+    server.files(FileKind::Log).into_iter().find_map(search).expect("the body is in the log")
+}
+
+fn flip(path: &Path, at: u64) {
+    let mut bytes = fs::read(path).unwrap();
+    bytes[at as usize] ^= 0x10;
+    fs::write(path, bytes).unwrap();
+}
+
+fn name(path: &Path) -> &str {
+    path.file_name().unwrap().to_str().unwrap()
+}

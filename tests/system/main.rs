@@ -1,0 +1,12 @@
+//! Tests of the real `gantry` binary, as its users meet it. tests/README.md says how to run them.
+
+#![cfg(target_os = "linux")]
+
+mod bad_input;
+mod crashes;
+mod damage;
+mod full_disk;
+mod harness;
+mod starting;
+mod stock_clients;
+mod stopping;

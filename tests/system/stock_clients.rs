@@ -1,0 +1,146 @@
+//! The scenarios in `tests/java` and `tests/go`, on every runtime, with one worker and with two.
+
+use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::Once;
+use std::{env, fs, thread};
+
+use crate::harness::{Engine, Server, announce, root, scratch};
+
+#[test]
+fn tokio_with_one_worker() {
+    run_clients(|| Server::on(Engine::TOKIO_URING, 1));
+}
+
+#[test]
+fn tokio_with_two_workers() {
+    run_clients(|| Server::on(Engine::TOKIO_THREADS, 2));
+}
+
+#[test]
+fn smol_with_one_worker() {
+    run_clients(|| Server::on(Engine::SMOL_THREADS, 1));
+}
+
+#[test]
+fn smol_with_two_workers() {
+    run_clients(|| Server::on(Engine::SMOL_URING, 2));
+}
+
+#[test]
+fn glommio_with_one_worker() {
+    run_clients(|| Server::on(Engine::GLOMMIO, 1));
+}
+
+#[test]
+fn glommio_with_two_workers() {
+    run_clients(|| Server::on(Engine::GLOMMIO, 2));
+}
+
+/// Shows that what the scenarios expect is what RocketMQ does. It takes one client at a time,
+/// because each needs two brokers of two JVMs.
+#[test]
+#[ignore = "checks the scenarios, not Gantry"]
+fn real_rocketmq() {
+    let passed = Client::chosen().map(|client| client.run(Server::rocketmq));
+    assert!(passed.fold(true, |all, passed| all & passed), "a scenario failed");
+}
+
+/// Clients spend most of their time waiting for their own 30 s timers, so they run side by side.
+fn run_clients(server: fn() -> Server) {
+    thread::scope(|scope| {
+        for client in Client::chosen() {
+            scope.spawn(move || assert!(client.run(server), "a scenario of {client} failed"));
+        }
+    });
+}
+
+#[derive(Clone, Copy, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+enum Client {
+    Java4,
+    Java5,
+    Go,
+}
+
+impl Client {
+    /// All, unless `CLIENT` names some.
+    fn chosen() -> impl Iterator<Item = Self> {
+        let wanted = env::var("CLIENT").unwrap_or_default().to_lowercase();
+        let mut clients = vec![Self::Java4, Self::Java5, Self::Go];
+        clients.retain(|client| client.to_string().contains(&wanted));
+        assert!(!clients.is_empty(), "CLIENT must be java, java4, java5 or go");
+        build_once();
+        clients.into_iter()
+    }
+
+    /// Runs the client's scenarios, and says whether all passed.
+    fn run(self, server: fn() -> Server) -> bool {
+        let (mut steady, mut restarted) = (server().started(), server().started());
+        let home = scratch();
+        let mut command = self.command(home.path());
+        command.env("BROKER", steady.product());
+        for (prefix, server) in [("", &steady), ("RESTARTED_", &restarted)] {
+            command.env(format!("{prefix}NAMESRV_ADDR"), server.ports.name_server.to_string());
+            command.env(format!("{prefix}BROKER_ADDR"), server.ports.broker.to_string());
+        }
+        let (output, writer) = std::io::pipe().unwrap();
+        command.stdin(Stdio::piped()).stdout(writer.try_clone().unwrap()).stderr(writer);
+        let mut child = command.spawn().unwrap();
+        drop(command);
+
+        for line in BufReader::new(output).split(b'\n') {
+            let line = String::from_utf8_lossy(&line.unwrap()).into_owned();
+            if line == "RESTART" {
+                restarted.kill();
+                restarted.start();
+                writeln!(child.stdin.as_ref().unwrap()).unwrap();
+            } else if line.starts_with("note ") {
+                announce(&format!(
+                    "{self} on {} {}: {line}",
+                    steady.product(),
+                    steady.flags.join(" ")
+                ));
+            } else if !line.starts_with("=== ") {
+                println!("{self}: {line}");
+            }
+        }
+        let passed = child.wait().unwrap().success();
+        if !passed {
+            println!("{self} has its logs in {}", home.keep().display());
+            println!("Its brokers logged:\n{}\n{}", steady.log(), restarted.log());
+        }
+        // Both must have lived through it.
+        steady.kill();
+        restarted.kill();
+        passed
+    }
+
+    /// Each of a scenario's waits has a limit. The one here is for a client that hangs itself.
+    fn command(self, home: &Path) -> Command {
+        let built = root().join("target").join(self.to_string());
+        let mut command = Command::new("timeout");
+        command.args(["--foreground", "300"]).current_dir(home).env("HOME", home);
+        if let Self::Go = self {
+            let only = format!("-test.run=(?i){}", env::var("SCENARIO").unwrap_or_default());
+            command.arg(built.join("scenarios")).args(["-test.v", "-test.parallel=100", &only]);
+        } else {
+            let libraries = fs::read_to_string(built.join("classpath")).unwrap();
+            command
+                .args(["java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx1g"])
+                .arg(format!("-Duser.home={}", home.display()))
+                .env("CLASSPATH", format!("{}:{libraries}", built.join("classes").display()))
+                .arg("Main");
+        }
+        command
+    }
+}
+
+fn build_once() {
+    static BUILT: Once = Once::new();
+    BUILT.call_once(|| {
+        let status = Command::new(root().join("scripts/build-clients")).status().unwrap();
+        assert!(status.success(), "cannot build the clients; scripts/test installs what it takes");
+    });
+}
