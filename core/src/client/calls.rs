@@ -131,6 +131,11 @@ pub fn route(topic: &str) -> impl Call {
     })
 }
 
+/// Asks a name server for all brokers. Read with [`brokers`](super::Reply::brokers).
+pub fn cluster_info() -> impl Call {
+    call(request::CLUSTER_INFO, |frame| frame.end())
+}
+
 /// Joins groups, or stays in them.
 pub fn heartbeat(heartbeat: &Heartbeat) -> impl Call {
     with_body(request::HEARTBEAT, heartbeat)

@@ -13,6 +13,8 @@ mod java;
 mod producer;
 mod reply;
 mod routes;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

@@ -1,11 +1,13 @@
 //! Reading the answers to [`calls`](super::calls).
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 
 use super::Error;
 use crate::wire::Frame;
-use crate::wire::body::{ConsumerList, LockReply, MessageQueue, Route};
+use crate::wire::body::{BrokerData, ConsumerList, LockReply, MessageQueue, Route};
 use crate::wire::code::reply;
 
 /// One whole reply frame. Each method turns a code that it does not expect into
@@ -90,6 +92,17 @@ impl Reply {
     /// A route. A topic that has none is refused with [`reply::TOPIC_NOT_EXIST`].
     pub fn route(&self) -> Result<Route, Error> {
         parse_json(&quote_number_keys(self.successful()?.body))
+    }
+
+    /// Every broker name that a name server knows, in order.
+    pub fn brokers(&self) -> Result<Vec<BrokerData>, Error> {
+        #[derive(serde::Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Listing {
+            broker_addr_table: BTreeMap<String, BrokerData>,
+        }
+        let listing: Listing = parse_json(&quote_number_keys(self.successful()?.body))?;
+        Ok(listing.broker_addr_table.into_values().collect())
     }
 
     /// The client ids of a group's members.

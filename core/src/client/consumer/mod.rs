@@ -111,7 +111,14 @@ impl Consumer {
     /// commits nothing.
     pub fn finish(&mut self, now: Now, ticket: Ticket) {
         self.context.now = now;
-        self.update(ticket.holding, |holding, _| holding.finish(ticket.offset));
+        self.update(ticket.holding, |holding, _| holding.progress.finish(ticket.offset));
+    }
+
+    /// Takes back a message that the application has not finished, to be delivered again.
+    pub fn give_back(&mut self, now: Now, delivery: Delivery) {
+        self.context.now = now;
+        let Delivery { ticket: Ticket { holding, offset }, record, .. } = delivery;
+        self.update(holding, |holding, _| holding.progress.give_back(offset, record));
     }
 
     /// Hands every queue over, leaves the group and reports [`ConsumerEvent::Stopped`]. Messages

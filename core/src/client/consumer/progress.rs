@@ -78,13 +78,21 @@ impl Progress {
     pub(super) fn take(&mut self) -> Option<(u64, Bytes)> {
         let (offset, record) = self.waiting.pop_front()?;
         self.waiting_bytes -= record.len();
-        self.running.push_back(offset);
+        self.running.insert(self.running.partition_point(|&other| other < offset), offset);
         Some((offset, record))
     }
 
-    pub(super) fn finish(&mut self, offset: u64) {
-        if let Ok(at) = self.running.binary_search(&offset) {
-            self.running.remove(at);
+    /// Returns whether the offset was running.
+    pub(super) fn finish(&mut self, offset: u64) -> bool {
+        self.running.binary_search(&offset).is_ok_and(|at| self.running.remove(at).is_some())
+    }
+
+    pub(super) fn give_back(&mut self, offset: u64, record: Bytes) {
+        // After a move backwards, the pulls bring it again.
+        if self.finish(offset) && offset < self.next_offset {
+            self.waiting_bytes += record.len();
+            let at = self.waiting.partition_point(|(other, _)| *other < offset);
+            self.waiting.insert(at, (offset, record));
         }
     }
 

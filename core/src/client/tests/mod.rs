@@ -1,0 +1,7 @@
+//! Short stories on a virtual clock, against a server that does as each story says.
+
+mod assignment;
+mod caller;
+mod consumer;
+mod producer;
+mod stage;
