@@ -7,6 +7,10 @@ use clap::{Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
 
+mod bench;
+mod consume;
+mod name_servers;
+mod send;
 mod serve;
 mod settings;
 
@@ -22,12 +26,21 @@ struct Cli {
 enum Command {
     /// Run the broker and its name server
     Serve(Box<settings::Layers>),
+    /// Send one message
+    Send(send::Args),
+    /// Show a topic's messages
+    Consume(consume::Args),
+    /// Measure any RocketMQ-protocol broker, or compare Gantry's runtimes
+    Bench(bench::Args),
 }
 
 impl Command {
     fn run(self) -> anyhow::Result<()> {
         match self {
             Self::Serve(settings) => serve::run(&settings.resolve()?),
+            Self::Send(args) => send::run(args),
+            Self::Consume(args) => consume::run(args),
+            Self::Bench(args) => bench::run(args),
         }
     }
 }

@@ -38,7 +38,7 @@ pub enum Error {
     #[error("the server's reply is not RocketMQ's protocol: {0}")]
     Malformed(String),
     /// No broker offers the queue that is needed.
-    #[error("no broker has a usable queue of the topic {0}")]
+    #[error("the topic {0} does not exist, or has no usable queue")]
     NoRoute(String),
     /// The request could not succeed anywhere, so it was not made.
     #[error("{0}")]

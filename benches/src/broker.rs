@@ -1,0 +1,162 @@
+//! A broker process that lives for a measurement, with a store of its own.
+
+use std::fs::{self, File};
+use std::net::{SocketAddr, TcpListener};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail, ensure};
+use core_affinity::CoreId;
+use gantry_core::client::Address;
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+use crate::{Contender, Observer, Progress};
+
+/// Enough for a JVM on one busy core.
+const START_WITHIN: Duration = Duration::from_secs(180);
+const STOP_WITHIN: Duration = Duration::from_secs(60);
+const LOOK_EVERY: Duration = Duration::from_millis(10);
+
+/// Dropping it stops the process and deletes the store.
+pub(crate) struct Broker {
+    pub(crate) name_server: Address,
+    /// The process that does the broker's work.
+    pub(crate) pid: u32,
+    child: Child,
+    dir: TempDir,
+}
+
+/// A broker ended before it was ready, with these last words.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Refused(String);
+
+impl Broker {
+    /// Starts a broker on `core` with an empty store under `parent`, and waits until it is ready.
+    pub(crate) fn start(
+        contender: &Contender,
+        parent: &Path,
+        core: CoreId,
+        observer: Observer<'_>,
+    ) -> anyhow::Result<Self> {
+        let dir = tempfile::Builder::new().prefix("gantry-bench-").tempdir_in(parent)?;
+        let mut command = command(contender, &dir.path().join("store"))?;
+        command
+            .stdin(Stdio::null())
+            .stdout(File::create(dir.path().join("stdout"))?)
+            .stderr(File::create(dir.path().join("stderr"))?);
+        // A child starts on the cores of the thread that spawns it.
+        let child = on_core(core, || {
+            command
+                .spawn()
+                .with_context(|| format!("cannot run {}", command.get_program().display()))
+        })?;
+        let mut broker = Self { name_server: Address::default(), pid: child.id(), child, dir };
+        broker.name_server = broker.await_ready(observer)?.to_string().into();
+        if let Contender::RocketMq { .. } = contender {
+            broker.pid = broker.read("store/broker.pid")?.trim().parse()?;
+        }
+        Ok(broker)
+    }
+
+    /// Returns the name server's address, which is the first on the line that starts with `Ready`.
+    fn await_ready(&mut self, observer: Observer<'_>) -> anyhow::Result<SocketAddr> {
+        let deadline = Instant::now() + START_WITHIN;
+        loop {
+            let banner = self.read("stdout")?;
+            let is_ready = |line: &&str| line.starts_with("Ready") && line.ends_with('\n');
+            if let Some(line) = banner.split_inclusive('\n').find(is_ready) {
+                let address = line.split([' ', ',', '\n']).find_map(|word| word.parse().ok());
+                return address.with_context(|| format!("there is no address in {line:?}"));
+            }
+            observer(Progress { stage: "starting", done: 0.0 })?;
+            if let Some(status) = self.child.try_wait()? {
+                let errors = self.read("stderr")?;
+                let words = errors.rsplit_once("error: ").map_or(&*errors, |(_, last)| last).trim();
+                bail!(Refused(if words.is_empty() { status.to_string() } else { words.into() }));
+            }
+            ensure!(Instant::now() < deadline, "it was not ready in {START_WITHIN:?}");
+            thread::sleep(LOOK_EVERY);
+        }
+    }
+
+    fn read(&self, file: &str) -> anyhow::Result<String> {
+        Ok(String::from_utf8_lossy(&fs::read(self.dir.path().join(file))?).into_owned())
+    }
+}
+
+impl Drop for Broker {
+    fn drop(&mut self) {
+        let deadline = Instant::now() + STOP_WITHIN;
+        // The id of a child that has been waited for may be another process's by now.
+        if matches!(self.child.try_wait(), Ok(None)) {
+            kill_process(Pid::from_child(&self.child), Signal::TERM).ok();
+        }
+        while matches!(self.child.try_wait(), Ok(None)) {
+            if Instant::now() >= deadline {
+                self.child.kill().ok();
+            }
+            thread::sleep(LOOK_EVERY);
+        }
+    }
+}
+
+fn command(contender: &Contender, store: &Path) -> anyhow::Result<Command> {
+    let (Contender::Gantry { program, .. } | Contender::RocketMq { program, .. }) = contender;
+    let mut command = Command::new(program);
+    match contender {
+        Contender::Gantry { runtime, disk, .. } => {
+            command.args(["serve", "--threads", "1", "--namesrv-port", "0", "--broker-port", "0"]);
+            command.arg("--data-dir").arg(store);
+            for (flag, choice) in [("--runtime", runtime), ("--disk", disk)] {
+                command.args(choice.iter().flat_map(|choice| [flag, choice]));
+            }
+            // A setting left over in the shell, `GANTRY_FLUSH=async` say, would falsify the figures.
+            let names = std::env::vars_os().map(|(name, _)| name);
+            for name in names.filter(|name| name.as_encoded_bytes().starts_with(b"GANTRY_")) {
+                command.env_remove(name);
+            }
+        }
+        Contender::RocketMq { .. } => {
+            let (namesrv_port, broker_port) = free_ports()?;
+            command.args(["--namesrv-port", &namesrv_port.to_string()]);
+            command.args(["--broker-port", &broker_port.to_string()]);
+            command.arg(store).arg("flushDiskType=SYNC_FLUSH");
+        }
+    }
+    Ok(command)
+}
+
+/// A port for the name server, and one for the broker, which also listens two below it.
+fn free_ports() -> anyhow::Result<(u16, u16)> {
+    let bind = |port| TcpListener::bind(("127.0.0.1", port));
+    for _ in 0..100 {
+        let (name_server, broker) = (bind(0)?, bind(0)?);
+        let broker_port = broker.local_addr()?.port();
+        if bind(broker_port - 2).is_ok() {
+            return Ok((name_server.local_addr()?.port(), broker_port));
+        }
+    }
+    bail!("cannot find free ports")
+}
+
+/// Runs `work` on a thread of its own that is pinned to `core`.
+pub(crate) fn on_core<T: Send>(
+    core: CoreId,
+    work: impl FnOnce() -> anyhow::Result<T> + Send,
+) -> anyhow::Result<T> {
+    thread::scope(|scope| {
+        let pinned = scope.spawn(|| {
+            ensure!(
+                core_affinity::set_for_current(core),
+                "cannot pin a thread to core {}",
+                core.id
+            );
+            work()
+        });
+        pinned.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}

@@ -1,0 +1,61 @@
+//! The machine that measures.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use serde::Serialize;
+use sysinfo::{CpuRefreshKind, Pid, ProcessRefreshKind, ProcessesToUpdate, System};
+
+/// The machine that figures were taken on.
+#[derive(Debug, Clone, Serialize)]
+pub struct Host {
+    /// The processor's model.
+    pub cpu: String,
+    /// Its logical cores.
+    pub cores: usize,
+    /// The machine's memory.
+    pub memory_bytes: u64,
+    /// The kernel's name and release.
+    pub kernel: String,
+}
+
+impl Host {
+    /// Describes this machine.
+    pub fn this() -> Self {
+        let mut system = System::new();
+        system.refresh_cpu_list(CpuRefreshKind::nothing());
+        system.refresh_memory();
+        Self {
+            cpu: system.cpus().first().map_or("unknown", |cpu| cpu.brand()).into(),
+            cores: system.cpus().len(),
+            memory_bytes: system.total_memory(),
+            kernel: System::kernel_long_version(),
+        }
+    }
+}
+
+/// The CPU time of all threads of a process, in user and kernel mode. Linux counts it in steps of
+/// 10 ms.
+pub(crate) struct CpuMeter {
+    pid: Pid,
+    at_start: Duration,
+}
+
+impl CpuMeter {
+    pub(crate) fn start(pid: u32) -> anyhow::Result<Self> {
+        let pid = Pid::from_u32(pid);
+        Ok(Self { pid, at_start: cpu_time(pid)? })
+    }
+
+    pub(crate) fn spent(&self) -> anyhow::Result<Duration> {
+        Ok(cpu_time(self.pid)?.saturating_sub(self.at_start))
+    }
+}
+
+fn cpu_time(pid: Pid) -> anyhow::Result<Duration> {
+    let mut system = System::new();
+    let only_cpu = ProcessRefreshKind::nothing().without_tasks().with_cpu();
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), true, only_cpu);
+    let process = system.process(pid).with_context(|| format!("there is no process {pid}"))?;
+    Ok(Duration::from_millis(process.accumulated_cpu_time()))
+}

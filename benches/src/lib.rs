@@ -1,0 +1,74 @@
+//! Loads any RocketMQ-protocol broker, and compares brokers side by side.
+//!
+//! [`measure`] makes one run against a broker that is already up. A [`Contest`] starts brokers
+//! itself, and has them take turns. docs/benchmarks.md describes the method.
+
+mod broker;
+mod contest;
+mod host;
+mod ledger;
+mod load;
+mod readback;
+mod report;
+mod requests;
+mod target;
+mod workload;
+
+use std::time::Duration;
+
+use gantry_core::client::Address;
+
+pub use contest::{Contender, Contest, Entry, Results, Spread, Summary};
+pub use host::Host;
+pub use report::{Latency, ReadBack, Refusal, Report};
+pub use workload::{Shape, Workload};
+
+use self::host::CpuMeter;
+use self::target::Target;
+
+/// Hears how far a run has come, several times a second. An error ends the run.
+pub type Observer<'a> = &'a (dyn Fn(Progress<'_>) -> anyhow::Result<()> + Sync);
+
+/// How far a run has come.
+#[derive(Debug, Clone, Copy)]
+pub struct Progress<'a> {
+    /// What is going on, for people.
+    pub stage: &'a str,
+    /// The share of the whole that is done, from 0 to 1.
+    pub done: f64,
+}
+
+/// How often an [`Observer`] hears from a run.
+const PROGRESS_EVERY: Duration = Duration::from_millis(100);
+
+/// The share of a run's progress that its sends stand for. The rest is the read-back.
+const SENDING_SHARE: f64 = 0.8;
+
+/// Sends to a topic of its own, reads back what was acknowledged, and deletes the topic.
+///
+/// `broker_pid` is a process on this machine whose CPU time is to be reported.
+pub fn measure(
+    name_servers: &[Address],
+    workload: &Workload,
+    broker_pid: Option<u32>,
+    observer: Observer<'_>,
+) -> anyhow::Result<Report> {
+    workload.validate()?;
+    gantry_client::block_on(async {
+        let target = Target::find(name_servers, workload.queues).await?;
+        let report = async {
+            target.create().await?;
+            let broker = broker_pid.map(CpuMeter::start).transpose()?;
+            let (mut report, ledger) = load::run(&target, workload, observer)?;
+            if let Some(broker) = broker {
+                let micros = broker.spent()?.as_secs_f64() * 1e6;
+                report.broker_cpu_micros_per_message = Some(micros / ledger.acknowledged() as f64);
+            }
+            report.read_back = readback::run(&target, workload, &ledger, observer).await?;
+            anyhow::Ok(report)
+        }
+        .await;
+        let removed = target.remove().await;
+        report.and_then(|report| removed.map(|()| report))
+    })
+}

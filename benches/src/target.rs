@@ -1,0 +1,80 @@
+//! The broker under load, and the topic that a run makes on it.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use gantry_client::{Driver, now, random_seed};
+use gantry_core::client::calls::{self, Call};
+use gantry_core::client::{Address, CallEvent, Caller, Error, Reply};
+use gantry_core::wire::body::MessageQueue;
+
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// A broker that has just been flooded may be slow for a while.
+pub(crate) const BROKER_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub(crate) struct Target {
+    /// Of the topic and of the group, which belong to this run alone.
+    pub(crate) name: String,
+    pub(crate) address: Address,
+    pub(crate) queues: Vec<MessageQueue>,
+    name_server: Address,
+}
+
+impl Target {
+    /// Picks the first broker by name that the name servers know.
+    pub(crate) async fn find(name_servers: &[Address], queues: u16) -> anyhow::Result<Self> {
+        let mut found = Err(Error::Invalid("there is no name server to ask".into()));
+        for name_server in name_servers {
+            let reply = ask(name_server, LOOKUP_TIMEOUT, calls::cluster_info()).await;
+            found = reply.and_then(|reply| Ok((name_server.clone(), reply.brokers()?)));
+            if found.is_ok() {
+                break;
+            }
+        }
+        let (name_server, brokers) = found?;
+        let (broker_name, address) = brokers
+            .iter()
+            .find_map(|broker| Some((&broker.broker_name, broker.broker_addrs.get(&0)?)))
+            .with_context(|| format!("the name server {name_server} knows no broker"))?;
+        let name = format!("gantry-bench-{:08x}", random_seed() as u32);
+        let queue = |queue_id| MessageQueue {
+            topic: name.clone(),
+            broker_name: broker_name.clone(),
+            queue_id,
+        };
+        let queues = (0..queues.into()).map(queue).collect();
+        Ok(Self { name, address: address.as_str().into(), queues, name_server })
+    }
+
+    pub(crate) async fn create(&self) -> anyhow::Result<()> {
+        let created = async {
+            command(&self.address, calls::put_topic(&self.name, self.queues.len() as u16)).await?;
+            command(&self.address, calls::put_group(&self.name)).await
+        };
+        created.await.with_context(|| format!("cannot create the topic and group {}", self.name))
+    }
+
+    pub(crate) async fn remove(&self) -> anyhow::Result<()> {
+        let removed = async {
+            command(&self.address, calls::delete_group(&self.name, true)).await?;
+            command(&self.address, calls::delete_topic(&self.name)).await?;
+            command(&self.name_server, calls::delete_route(&self.name)).await
+        };
+        removed.await.with_context(|| format!("cannot delete the topic and group {}", self.name))
+    }
+}
+
+async fn command(address: &Address, call: impl Call) -> Result<(), Error> {
+    ask(address, BROKER_TIMEOUT, call).await?.success()
+}
+
+async fn ask(address: &Address, timeout: Duration, call: impl Call) -> Result<Reply, Error> {
+    let mut driver = Driver::new(Caller::default());
+    driver.machine.call(now(), address, timeout, (), call);
+    loop {
+        if let CallEvent::Answered { result, .. } = driver.next_event().await {
+            return result;
+        }
+    }
+}

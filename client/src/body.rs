@@ -1,0 +1,69 @@
+//! Undoing a producer's compression.
+
+use std::borrow::Cow;
+use std::io::{self, Read};
+
+use gantry_core::wire::{Record, sys_flag};
+
+/// Stock producers check a body against their limit, 4 MiB by default, before they compress it.
+const MAX_BODY_BYTES: u64 = 64 << 20;
+
+/// A message's body as its application gave it to the producer.
+pub fn decompressed_body<'a>(record: &Record<'a>) -> io::Result<Cow<'a, [u8]>> {
+    if record.sys_flag & sys_flag::COMPRESSED == 0 {
+        return Ok(record.body.into());
+    }
+    decompress(record.sys_flag & sys_flag::CODEC, record.body).map(Cow::Owned)
+}
+
+fn decompress(codec: i32, stored: &[u8]) -> io::Result<Vec<u8>> {
+    let decoder: Box<dyn Read> = match codec {
+        0 | 0x300 => Box::new(flate2::read::ZlibDecoder::new(stored)),
+        0x100 => Box::new(lz4_flex::frame::FrameDecoder::new(stored)),
+        0x200 => {
+            Box::new(ruzstd::decoding::StreamingDecoder::new(stored).map_err(io::Error::other)?)
+        }
+        _ => return Err(io::Error::other(format!("the compression {codec:#x} is unknown"))),
+    };
+    let mut body = Vec::new();
+    if decoder.take(MAX_BODY_BYTES + 1).read_to_end(&mut body)? as u64 > MAX_BODY_BYTES {
+        return Err(io::Error::other(format!("it expands to over {MAX_BODY_BYTES} bytes")));
+    }
+    Ok(body)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use ruzstd::encoding::{CompressionLevel, compress_to_vec};
+
+    use super::*;
+
+    fn zlib(body: impl io::BufRead) -> Vec<u8> {
+        let mut stored = Vec::new();
+        let mut encoder = flate2::bufread::ZlibEncoder::new(body, flate2::Compression::fast());
+        encoder.read_to_end(&mut stored).unwrap();
+        stored
+    }
+
+    #[test]
+    fn every_codec_of_the_java_client_is_undone() {
+        let body = b"order ".repeat(1000);
+        let mut lz4 = lz4_flex::frame::FrameEncoder::new(Vec::new());
+        lz4.write_all(&body).unwrap();
+        let zstd = compress_to_vec(&body[..], CompressionLevel::Fastest);
+        let (zlib, lz4) = (zlib(&body[..]), lz4.finish().unwrap());
+        for (codec, stored) in [(0, &zlib), (0x300, &zlib), (0x100, &lz4), (0x200, &zstd)] {
+            assert_eq!(decompress(codec, stored).unwrap(), body);
+            assert!(decompress(codec, b"not compressed at all").is_err());
+        }
+        assert!(decompress(0x400, &zlib).is_err());
+    }
+
+    #[test]
+    fn a_body_cannot_expand_without_bound() {
+        let stored = zlib(&vec![0; MAX_BODY_BYTES as usize + 1][..]);
+        assert!(decompress(0, &stored).unwrap_err().to_string().contains("expands"));
+    }
+}

@@ -1,0 +1,134 @@
+//! Figures for people.
+
+use bytesize::ByteSize;
+use comfy_table::{CellAlignment, Table, presets};
+use gantry_bench::{Latency, Refusal, Report, Results, Summary, Workload};
+use indicatif::HumanCount;
+
+/// Past this share of a core, a closed loop measures the generator as much as the broker.
+const GENERATOR_BOUND: f64 = 0.9;
+
+/// One run.
+pub(super) fn run(workload: &Workload, report: &Report) -> String {
+    let Latency { p50, p90, p99, p99_9, max } = report.latency_micros;
+    let percentiles = [("p50", p50), ("p90", p90), ("p99", p99), ("p99.9", p99_9), ("max", max)];
+    let latency = percentiles.map(|(name, micros)| format!("{name} {}", span(micros)));
+    let (sent, read) = (HumanCount(report.acknowledged), HumanCount(report.read_back.messages));
+    let mut lines = vec![
+        ("Load", format!("{}, {}", workload.shape, describe(workload))),
+        ("Rate", format!("{} a second ({sent} in {:.1} s)", count(report.rate), report.seconds)),
+        ("Latency", latency.join(", ")),
+        ("Read back", format!("all {read} intact, {} a second", count(report.read_back.rate))),
+    ];
+    if let Some(micros) = report.broker_cpu_micros_per_message {
+        lines.push(("Broker CPU", format!("{} a message", span(micros))));
+    }
+    lines
+        .extend(caveats(workload, std::slice::from_ref(report)).into_iter().map(|it| ("Note", it)));
+    lines.iter().map(|(label, text)| format!("{label:<12}{text}\n")).collect()
+}
+
+/// A table for each shape, with a row for each contender: its `labels` under `titles`, then its
+/// figures. Ratios are to the first row.
+pub(super) fn contest(results: &Results, titles: &[&str], labels: &[Vec<&str>]) -> String {
+    let Results { host, broker_core, load_core, entries } = results;
+    let mut text = format!(
+        "{}, {} cores, {}. Brokers on core {broker_core}, load on core {load_core}.\n",
+        host.cpu, host.cores, host.kernel
+    );
+    let started: Vec<_> =
+        entries.iter().zip(labels).filter(|(it, _)| it.refused.is_none()).collect();
+    let baselines = started.first().map_or(&[][..], |(entry, _)| &entry.summaries);
+    for (index, baseline) in baselines.iter().enumerate() {
+        let (workload, runs) = (&baseline.workload, baseline.runs.len());
+        let (shape, duration) = (workload.shape, humantime::format_duration(workload.duration));
+        text += &format!("\n{shape}, {}; medians of {runs} x {duration}\n", describe(workload));
+
+        let mut table = Table::new();
+        let headings = ["sends/s", "range", "ratio", "p50", "p99", "CPU/send", "reads/s"];
+        table.load_preset(presets::ASCII_MARKDOWN).set_header(titles.iter().chain(&headings));
+        let mut notes = String::new();
+        for (entry, labels) in &started {
+            let summary = &entry.summaries[index];
+            let labels = labels.iter().map(ToString::to_string);
+            table.add_row(labels.chain(figures(summary, baseline)));
+            for caveat in caveats(workload, &summary.runs) {
+                notes += &format!("{}: {caveat}\n", entry.name);
+            }
+        }
+        for column in table.column_iter_mut().skip(titles.len()) {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+        text += &format!("{table}\n{notes}");
+    }
+    for entry in entries {
+        if let Some(reason) = &entry.refused {
+            text += &format!("\n{} does not run here: {reason}", entry.name);
+        }
+    }
+    text
+}
+
+fn figures(summary: &Summary, baseline: &Summary) -> [String; 7] {
+    let median = |figure: fn(&Report) -> f64| summary.spread(figure).median;
+    let (rate, base_rate) = (summary.spread(|run| run.rate), baseline.spread(|run| run.rate));
+    let tie = !std::ptr::eq(summary, baseline) && rate.overlaps(base_rate);
+    [
+        count(rate.median),
+        format!("{} - {}", count(rate.min), count(rate.max)),
+        format!("{}{:.2}x", if tie { "tie, " } else { "" }, rate.median / base_rate.median),
+        span(median(|run| run.latency_micros.p50)),
+        span(median(|run| run.latency_micros.p99)),
+        span(median(|run| run.broker_cpu_micros_per_message.unwrap_or(f64::NAN))),
+        count(median(|run| run.read_back.rate)),
+    ]
+}
+
+/// Whatever a reader must know before trusting the figures of these runs.
+fn caveats(workload: &Workload, runs: &[Report]) -> Vec<String> {
+    let total = |figure: &dyn Fn(&Report) -> u64| runs.iter().map(figure).sum::<u64>();
+    let mut refusals: Vec<Refusal> = Vec::new();
+    for refusal in runs.iter().flat_map(|run| &run.refusals) {
+        match refusals.iter_mut().find(|earlier| earlier.code == refusal.code) {
+            Some(earlier) => earlier.count += refusal.count,
+            None => refusals.push(refusal.clone()),
+        }
+    }
+    let refused = refusals.iter().map(|Refusal { code, count, remark }| {
+        (*count, format!("refused with code {code} ({})", remark.escape_debug()))
+    });
+    let others = [
+        (total(&|run| run.unanswered), "never answered".into()),
+        (total(&|run| run.unsent), "due but never made: the pace was not kept".into()),
+    ];
+    let mut caveats: Vec<_> = (refused.chain(others).filter(|(sends, _)| *sends > 0))
+        .map(|(sends, fate)| format!("{} sends were {fate}", HumanCount(sends)))
+        .collect();
+    if runs.iter().any(|run| run.cut_short) {
+        caveats
+            .push(format!("sending ended early, at --max-bytes {}", ByteSize(workload.max_bytes)));
+    }
+    if workload.pace.is_none() && runs.iter().any(|run| run.generator_cpu_share > GENERATOR_BOUND) {
+        caveats.push("the load generator's core was full, so the broker may be faster".into());
+    }
+    caveats
+}
+
+fn describe(workload: &Workload) -> String {
+    let Workload { body_bytes, queues, pace, .. } = workload;
+    let pace = pace.map_or("closed loop".into(), |pace| format!("{} a second", count(pace.into())));
+    format!("{} bodies, {queues} queues, {pace}", ByteSize(*body_bytes as u64))
+}
+
+fn count(figure: f64) -> String {
+    HumanCount(figure.round() as u64).to_string()
+}
+
+fn span(micros: f64) -> String {
+    match micros {
+        ..100.0 => format!("{micros:.1} µs"),
+        ..1e3 => format!("{micros:.0} µs"),
+        ..1e5 => format!("{:.2} ms", micros / 1e3),
+        _ => format!("{:.0} ms", micros / 1e3),
+    }
+}
