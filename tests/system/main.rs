@@ -3,10 +3,12 @@
 #![cfg(target_os = "linux")]
 
 mod bad_input;
+mod commands;
 mod crashes;
 mod damage;
 mod full_disk;
 mod harness;
+mod rust_client;
 mod starting;
 mod stock_clients;
 mod stopping;

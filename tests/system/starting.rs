@@ -127,7 +127,7 @@ fn listening_beyond_loopback_takes_consent() {
 }
 
 /// Does to this thread and its children what Docker's default profile does.
-fn refuse_io_uring() {
+pub(crate) fn refuse_io_uring() {
     let calls = [(libc::SYS_io_uring_setup, Vec::new())].into();
     let refuse = SeccompAction::Errno(libc::EPERM as u32);
     let architecture = std::env::consts::ARCH.try_into().unwrap();
