@@ -48,3 +48,31 @@ impl FilterCache {
         Ok(filter)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+
+    #[test]
+    fn a_filter_in_use_is_parsed_once_while_others_come_and_go() {
+        let mut cache = FilterCache::default();
+        let Ok(Filter::Sql(first)) = cache.parse("SQL92", "n > 1") else { panic!("not SQL") };
+        for n in 0..5_000 {
+            cache.parse("TAG", &format!("tag{n}")).unwrap();
+            let again = cache.parse("SQL92", "n > 1");
+            assert!(matches!(again, Ok(Filter::Sql(again)) if Arc::ptr_eq(&first, &again)));
+        }
+        assert!(cache.entries.len() <= MAX_BYTES / ENTRY_BYTES);
+    }
+
+    #[test]
+    fn the_same_text_in_another_language_is_another_filter() {
+        let mut cache = FilterCache::default();
+        for language in ["TAG", "SQL92", "XPATH", "TAG"] {
+            assert_eq!(cache.parse(language, "a"), Filter::parse(language, "a"));
+        }
+        assert_eq!(cache.bytes, ENTRY_BYTES + 1);
+    }
+}

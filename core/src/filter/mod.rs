@@ -1,21 +1,26 @@
 //! Which messages a subscription wants.
 
 mod cache;
+mod sql;
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::cache::FilterCache;
+use self::sql::Sql;
 use crate::operation::{Quoted, Refusal};
 use crate::wire::{Record, properties};
 
 const MAX_EXPRESSION_BYTES: usize = 32 * 1024;
 
+/// The hash of a message that has no tag, or an empty one. Some tags have this hash too.
+const NO_TAG: u32 = 0;
+
 /// A filter as its client wrote it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Expression {
-    /// `TAG`, or empty for the same.
+    /// `SQL92` or `TAG`. Empty means `TAG`.
     pub(crate) language: String,
     pub(crate) text: String,
 }
@@ -25,6 +30,7 @@ pub(crate) enum Filter {
     All,
     /// Each tag with its hash, sorted.
     Tags(Arc<[(u32, Box<str>)]>),
+    Sql(Arc<Sql>),
 }
 
 /// What the index keeps of a tag, so that most unwanted messages need not be read.
@@ -34,17 +40,22 @@ pub(crate) fn tag_hash(tag: &[u8]) -> u32 {
 
 impl Filter {
     pub(crate) fn parse(language: &str, text: &str) -> Result<Self, Refusal> {
-        if !matches!(language, "" | "TAG") {
-            return Err(Refusal::BadFilter(format!(
-                "filters of type {} are not supported",
-                Quoted(language)
-            )));
-        }
         if text.len() > MAX_EXPRESSION_BYTES {
             return Err(Refusal::BadFilter(format!(
                 "a filter is limited to {MAX_EXPRESSION_BYTES} bytes"
             )));
         }
+        match language {
+            "" | "TAG" => Self::parse_tags(text),
+            "SQL92" => Ok(Self::Sql(Sql::parse(text)?.into())),
+            _ => Err(Refusal::BadFilter(format!(
+                "a filter's type is TAG or SQL92, not {}",
+                Quoted(language)
+            ))),
+        }
+    }
+
+    fn parse_tags(text: &str) -> Result<Self, Refusal> {
         if matches!(text.trim(), "" | "*") {
             return Ok(Self::All);
         }
@@ -65,6 +76,7 @@ impl Filter {
             (Self::Tags(ours), Self::Tags(theirs)) => {
                 theirs.iter().all(|tag| ours.binary_search(tag).is_ok())
             }
+            (Self::Sql(ours), Self::Sql(theirs)) => ours.text() == theirs.text(),
             _ => false,
         }
     }
@@ -74,20 +86,24 @@ impl Filter {
         match self {
             Self::All => true,
             Self::Tags(tags) => tags.binary_search_by_key(&tag_hash, |(hash, _)| *hash).is_ok(),
+            Self::Sql(sql) => sql.may_match(tag_hash),
         }
     }
 
     /// Whether a message, in wire form, is wanted.
     pub(crate) fn matches(&self, mut message: &[u8]) -> bool {
-        let Self::Tags(tags) = self else { return true };
-        let tag = Record::parse(&mut message)
-            .and_then(|record| properties::get(record.properties, properties::TAGS));
-        tag.is_some_and(|tag| {
-            tags.binary_search_by(|(hash, text)| {
-                (*hash, text.as_bytes()).cmp(&(tag_hash(tag), tag))
-            })
-            .is_ok()
-        })
+        let mut wire = || Record::parse(&mut message).map(|record| record.properties);
+        match self {
+            Self::All => true,
+            Self::Tags(tags) => {
+                wire().and_then(|wire| properties::get(wire, properties::TAGS)).is_some_and(|tag| {
+                    let wanted = (tag_hash(tag), tag);
+                    tags.binary_search_by(|(hash, text)| (*hash, text.as_bytes()).cmp(&wanted))
+                        .is_ok()
+                })
+            }
+            Self::Sql(sql) => wire().is_some_and(|wire| sql.matches(wire)),
+        }
     }
 }
 
@@ -113,6 +129,35 @@ mod tests {
         assert!(
             filter.matches(&tagged_record("plumless")) && filter.matches(&tagged_record("支付"))
         );
+    }
+
+    #[test]
+    fn sql_reads_the_tag_of_a_record_as_a_property() {
+        let filter = Filter::parse("SQL92", "TAGS = 'plumless'").unwrap();
+        assert!(filter.may_match(tag_hash(b"buckeroo")) && !filter.may_match(tag_hash(b"other")));
+        assert!(filter.matches(&tagged_record("plumless")));
+        assert!(!filter.matches(&tagged_record("buckeroo")));
+        assert_eq!(tag_hash(b""), NO_TAG);
+    }
+
+    #[test]
+    fn a_filter_covers_those_that_want_no_more() {
+        let tags = |text| Filter::parse("TAG", text).unwrap();
+        let sql = |text| Filter::parse("SQL92", text).unwrap();
+        assert_eq!(tags("a || b"), tags("b||a||b"));
+        assert_eq!(sql("n > 1"), sql("n > 1"));
+        for (wide, narrow) in [(tags("a||b"), tags("b")), (tags("*"), sql("n > 1"))] {
+            assert!(wide.covers(&narrow) && !narrow.covers(&wide) && wide != narrow);
+        }
+        assert!(!sql("n > 2").covers(&sql("n > 1")) && !tags("a").covers(&sql("a")));
+    }
+
+    #[test]
+    fn other_languages_and_long_filters_are_refused() {
+        let long = "a".repeat(MAX_EXPRESSION_BYTES + 1);
+        for (language, text) in [("XPATH", "a"), ("TAG", &long), ("SQL92", &long)] {
+            assert!(matches!(Filter::parse(language, text), Err(Refusal::BadFilter(_))));
+        }
     }
 
     #[test]
