@@ -39,6 +39,10 @@ impl Runtime for Smol {
     async fn sleep_until(deadline: Instant) {
         Timer::at(deadline).await;
     }
+
+    fn yield_to_io() -> impl Future<Output = ()> {
+        smol::future::yield_now()
+    }
 }
 
 /// A connection in smol's reactor.

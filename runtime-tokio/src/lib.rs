@@ -26,8 +26,6 @@ impl Runtime for Tokio {
         let runtime = Builder::new_current_thread()
             .enable_io()
             .enable_time()
-            // A task that wakes itself is yielding to I/O, which must then be looked at.
-            .event_interval(1)
             .build_local(LocalOptions::default())?;
         // The reactor wakes a task for free, but the main future through its eventfd. The driver
         // has its own budgets; tokio's would only make ready sockets look idle.
@@ -49,6 +47,10 @@ impl Runtime for Tokio {
 
     fn sleep_until(deadline: Instant) -> impl Future<Output = ()> {
         tokio::time::sleep_until(deadline.into())
+    }
+
+    fn yield_to_io() -> impl Future<Output = ()> {
+        tokio::task::yield_now()
     }
 }
 

@@ -30,16 +30,7 @@ pub trait Runtime: 'static {
     fn sleep_until(deadline: Instant) -> impl Future<Output = ()>;
 
     /// Finishes once the executor has looked for new I/O, without waiting for any.
-    fn yield_to_io() -> impl Future<Output = ()> {
-        let mut yielded = false;
-        std::future::poll_fn(move |cx| {
-            if std::mem::replace(&mut yielded, true) {
-                return Poll::Ready(());
-            }
-            cx.waker().wake_by_ref();
-            Poll::Pending
-        })
-    }
+    fn yield_to_io() -> impl Future<Output = ()>;
 }
 
 /// A non-blocking stream of bytes. Dropping it closes it.
