@@ -35,133 +35,133 @@ const LIMITS: &str = "Limits";
 #[derive(Debug, clap::Args)]
 pub(crate) struct Settings {
     /// The address to listen on. Any but loopback needs --allow-anonymous
-    #[arg(long, env = "GANTRY_LISTEN", help_heading = NETWORK)]
+    #[arg(long, help_heading = NETWORK)]
     #[arg(value_name = "IP", default_value = "127.0.0.1")]
     pub(crate) listen: IpAddr,
 
     /// Let whoever can reach the ports send, consume and administer
-    #[arg(long, env = "GANTRY_ALLOW_ANONYMOUS", help_heading = NETWORK)]
+    #[arg(long, help_heading = NETWORK)]
     #[arg(value_name = "BOOL", default_value = "false", default_missing_value = "true")]
     #[arg(action = ArgAction::Set, num_args = 0..=1, value_parser = BoolishValueParser::new())]
     allow_anonymous: bool,
 
     /// The broker's address in routes. By default, the one on which each client reached it
-    #[arg(long, env = "GANTRY_ADVERTISE", help_heading = NETWORK, value_name = "HOST[:PORT]")]
+    #[arg(long, help_heading = NETWORK, value_name = "HOST[:PORT]")]
     advertise: Option<Endpoint>,
 
     /// The name server's port, or 0 for any free one
-    #[arg(long, env = "GANTRY_NAMESRV_PORT", help_heading = NETWORK)]
+    #[arg(long, help_heading = NETWORK)]
     #[arg(value_name = "PORT", default_value = "9876")]
     pub(crate) namesrv_port: u16,
 
     /// The broker's port, or 0 for any free one. A fixed port's VIP channel is two below it
-    #[arg(long, env = "GANTRY_BROKER_PORT", help_heading = NETWORK)]
+    #[arg(long, help_heading = NETWORK)]
     #[arg(value_name = "PORT", default_value_t = DEFAULT.broker_port)]
     broker_port: u16,
 
     /// Where messages are kept. Made if it is missing
-    #[arg(long, env = "GANTRY_DATA_DIR", help_heading = STORAGE)]
+    #[arg(long, help_heading = STORAGE)]
     #[arg(value_name = "DIR", default_value = "gantry-data")]
     pub(crate) data_dir: PathBuf,
 
     /// When a send is acknowledged: once on disk (sync), or once the kernel has it (async)
-    #[arg(long, env = "GANTRY_FLUSH", help_heading = STORAGE)]
+    #[arg(long, help_heading = STORAGE)]
     #[arg(value_name = "sync|async", default_value_t = DEFAULT.flush)]
     #[arg(value_parser = values::one_of([Flush::Sync, Flush::Async]))]
     flush: Flush,
 
     /// How long a message is kept after nobody is owed it
-    #[arg(long, env = "GANTRY_RETENTION", help_heading = STORAGE)]
+    #[arg(long, help_heading = STORAGE)]
     #[arg(value_name = "DURATION", default_value_t = Span(DEFAULT.retention))]
     pub(crate) retention: Span,
 
     /// How much the store may fill. By default, 80% of what was free when it was made
-    #[arg(long, env = "GANTRY_DISK_BUDGET", help_heading = STORAGE, value_name = "SIZE")]
+    #[arg(long, help_heading = STORAGE, value_name = "SIZE")]
     #[arg(value_parser = Size::within(1..=u64::MAX))]
     disk_budget: Option<Size>,
 
     /// What happens at the budget: refuse sends, or delete the oldest messages, read or not
-    #[arg(long, env = "GANTRY_WHEN_FULL", help_heading = STORAGE)]
+    #[arg(long, help_heading = STORAGE)]
     #[arg(value_name = "refuse|drop-oldest", default_value_t = DEFAULT.when_full)]
     #[arg(value_parser = values::one_of([WhenFull::Refuse, WhenFull::DropOldest]))]
     when_full: WhenFull,
 
     /// How many logs the store has; can only grow. By default, one per thread at creation, up to 4
-    #[arg(long, env = "GANTRY_SHARDS", help_heading = STORAGE, value_name = "N")]
+    #[arg(long, help_heading = STORAGE, value_name = "N")]
     #[arg(value_parser = value_parser!(u16).range(1..=i64::from(MAX_SHARDS)))]
     shards: Option<u16>,
 
     /// Memory for recent messages, which consumers then get without a disk read
-    #[arg(long, env = "GANTRY_CACHE_SIZE", help_heading = STORAGE)]
+    #[arg(long, help_heading = STORAGE)]
     #[arg(value_name = "SIZE", default_value_t = Size(DEFAULT.sizes.tail_cache_bytes as u64))]
     #[arg(value_parser = Size::within(1..=usize::MAX as u64))]
     cache_size: Size,
 
     /// The async runtime
-    #[arg(long, env = "GANTRY_RUNTIME", help_heading = RUNTIME, ignore_case = true)]
+    #[arg(long, help_heading = RUNTIME, ignore_case = true)]
     #[arg(value_name = "tokio|smol|glommio", default_value = "tokio")]
     pub(crate) runtime: RuntimeName,
 
     /// How disk work is done. By default uring, or threads where io_uring is refused
-    #[arg(long, env = "GANTRY_DISK", help_heading = RUNTIME, ignore_case = true)]
+    #[arg(long, help_heading = RUNTIME, ignore_case = true)]
     #[arg(value_name = "uring|threads")]
     pub(crate) disk: Option<DiskName>,
 
     /// How many workers there are. By default, one for each core that the process may use
-    #[arg(long, env = "GANTRY_THREADS", help_heading = RUNTIME, value_name = "N")]
+    #[arg(long, help_heading = RUNTIME, value_name = "N")]
     #[arg(value_parser = value_parser!(u16).range(1..=i64::from(MAX_THREADS)))]
     threads: Option<u16>,
 
     /// Keep each worker on one core. By default, true if there are as many workers as cores
-    #[arg(long, env = "GANTRY_PIN_THREADS", help_heading = RUNTIME, value_name = "BOOL")]
+    #[arg(long, help_heading = RUNTIME, value_name = "BOOL")]
     #[arg(num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new())]
     pub(crate) pin_threads: Option<bool>,
 
     /// The cluster's name in routes
-    #[arg(long, env = "GANTRY_CLUSTER_NAME", help_heading = BROKER, value_parser = values::name)]
+    #[arg(long, help_heading = BROKER, value_parser = values::name)]
     #[arg(value_name = "NAME", default_value_t = DEFAULT.cluster_name.clone())]
     cluster_name: String,
 
     /// The broker's name in routes
-    #[arg(long, env = "GANTRY_BROKER_NAME", help_heading = BROKER, value_parser = values::name)]
+    #[arg(long, help_heading = BROKER, value_parser = values::name)]
     #[arg(value_name = "NAME", default_value_t = DEFAULT.broker_name.clone())]
     broker_name: String,
 
     /// Whether a send creates its topic
-    #[arg(long, env = "GANTRY_AUTO_CREATE_TOPICS", help_heading = BROKER, value_name = "BOOL")]
+    #[arg(long, help_heading = BROKER, value_name = "BOOL")]
     #[arg(default_value_t = DEFAULT.auto_create_topics, default_missing_value = "true")]
     #[arg(action = ArgAction::Set, num_args = 0..=1, value_parser = BoolishValueParser::new())]
     auto_create_topics: bool,
 
     /// Whether a consumer creates its group
-    #[arg(long, env = "GANTRY_AUTO_CREATE_GROUPS", help_heading = BROKER, value_name = "BOOL")]
+    #[arg(long, help_heading = BROKER, value_name = "BOOL")]
     #[arg(default_value_t = DEFAULT.auto_create_groups, default_missing_value = "true")]
     #[arg(action = ArgAction::Set, num_args = 0..=1, value_parser = BoolishValueParser::new())]
     auto_create_groups: bool,
 
     /// The largest message body or batch, up to 15.75MiB
-    #[arg(long, env = "GANTRY_MAX_MESSAGE_SIZE", help_heading = LIMITS)]
+    #[arg(long, help_heading = LIMITS)]
     #[arg(value_name = "SIZE", default_value_t = Size(DEFAULT.limits.message_bytes as u64))]
     #[arg(value_parser = Size::within(1..=MAX_MESSAGE_BYTES as u64))]
     max_message_size: Size,
 
     /// The most open connections
-    #[arg(long, env = "GANTRY_MAX_CONNECTIONS", help_heading = LIMITS, value_parser = count())]
+    #[arg(long, help_heading = LIMITS, value_parser = count())]
     #[arg(value_name = "N", default_value_t = DEFAULT.limits.connections)]
     max_connections: usize,
 
     /// The most pulls that wait for a message
-    #[arg(long, env = "GANTRY_MAX_HELD_PULLS", help_heading = LIMITS, value_parser = count())]
+    #[arg(long, help_heading = LIMITS, value_parser = count())]
     #[arg(value_name = "N", default_value_t = DEFAULT.limits.held_pulls)]
     max_held_pulls: usize,
 
     /// The most topics, those for retries included
-    #[arg(long, env = "GANTRY_MAX_TOPICS", help_heading = LIMITS, value_parser = count())]
+    #[arg(long, help_heading = LIMITS, value_parser = count())]
     #[arg(value_name = "N", default_value_t = DEFAULT.limits.topics)]
     max_topics: usize,
 
     /// The most consumer groups
-    #[arg(long, env = "GANTRY_MAX_GROUPS", help_heading = LIMITS, value_parser = count())]
+    #[arg(long, help_heading = LIMITS, value_parser = count())]
     #[arg(value_name = "N", default_value_t = DEFAULT.limits.groups)]
     max_groups: usize,
 }

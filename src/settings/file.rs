@@ -1,17 +1,15 @@
 //! The configuration file: flat TOML, whose keys are the flags' names.
 
 use std::collections::BTreeMap;
-use std::error::Error;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
 use anyhow::{Context, anyhow, ensure};
-use clap::Arg;
-use clap::error::{ContextKind, ErrorKind};
+use clap::error::ContextKind;
 use toml::de::{DeTable, DeValue};
 
-use super::layers::declared;
+use super::layers::{check, declared};
 
 /// Far more than all settings and their comments need. The path may be a log's, by mistake.
 const MAX_FILE_BYTES: u64 = 1024 * 1024;
@@ -61,29 +59,17 @@ fn entry(key: &str, value: &DeValue<'_>) -> Result<(String, String), String> {
             return Err(format!("{key:?} must be a string, a number, true or false"));
         }
     };
-    let parser = declared().disable_help_flag(true);
-    let known = parser.get_arguments().filter_map(Arg::get_long).any(|long| long == name);
-    match parser.try_get_matches_from([format!("--{name}={text}")]) {
-        Ok(_) if known => Ok((name, text)),
-        Err(error) if known => Err(format!("{name} cannot be {text:?}: {}", reason(&error))),
-        outcome => Err(match outcome.err().as_ref().and_then(suggestion) {
+    if !declared().get_arguments().any(|setting| setting.get_long() == Some(&name)) {
+        return Err(match similar_setting(&name) {
             Some(similar) => format!("{key:?} is not a setting; did you mean {similar}?"),
             None => format!("{key:?} is not a setting; `gantry serve --help` lists them"),
-        }),
+        });
     }
+    check(&name, text.as_ref()).map_err(|problem| format!("{name} {problem}"))?;
+    Ok((name, text))
 }
 
-/// What clap has against a value, without its talk of flags and usage.
-fn reason(error: &clap::Error) -> String {
-    let choices = error.get(ContextKind::ValidValue).map(ToString::to_string);
-    match (error.source(), choices) {
-        (Some(cause), _) => cause.to_string(),
-        (None, Some(choices)) if !choices.is_empty() => format!("expected one of {choices}"),
-        _ if error.kind() == ErrorKind::InvalidValue => "it is empty".into(),
-        _ => error.kind().to_string(),
-    }
-}
-
-fn suggestion(error: &clap::Error) -> Option<String> {
+fn similar_setting(name: &str) -> Option<String> {
+    let error = declared().try_get_matches_from([format!("--{name}")]).err()?;
     Some(error.get(ContextKind::SuggestedArg)?.to_string().trim_start_matches('-').to_owned())
 }

@@ -7,15 +7,21 @@ use gantry_core::Config;
 use super::layers::declared;
 use super::{Layers, RuntimeName, Settings};
 
-fn settings(flags: &str, file: &str) -> Result<Settings, String> {
+/// `line` is variables and flags, as a shell would take them.
+fn settings(line: &str, file: &str) -> Result<Settings, String> {
+    let (variables, flags): (Vec<_>, Vec<_>) =
+        line.split_whitespace().partition(|word| word.starts_with("GANTRY_"));
+    let environment = |name: &str| {
+        variables.iter().find_map(|word| word.strip_prefix(name)?.strip_prefix('=')).map(Into::into)
+    };
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("gantry.toml");
     fs::write(&path, file).unwrap();
     let words = ["serve", "--config", path.to_str().unwrap()].into_iter();
     let matches = Layers::augment_args(Command::new("serve"))
-        .try_get_matches_from(words.chain(flags.split_whitespace()))
+        .try_get_matches_from(words.chain(flags))
         .map_err(|error| error.to_string())?;
-    let resolved = Layers::from_arg_matches(&matches).unwrap().resolve();
+    let resolved = Layers::from_arg_matches(&matches).unwrap().resolve_with(environment);
     resolved.map_err(|error| error.to_string().replace(path.to_str().unwrap(), "gantry.toml"))
 }
 
@@ -29,14 +35,23 @@ fn the_defaults_are_the_cores() {
 }
 
 #[test]
-fn a_flag_wins_over_the_file_and_the_file_over_a_default() {
-    let file =
-        "retention = \"7d\"\nthreads = 3\nauto-create-topics = false\ndisk-budget = \"20GiB\"";
-    let config = settings("--threads 5", file).unwrap().core_config().unwrap();
+fn a_flag_wins_over_a_variable_and_a_variable_over_the_file() {
+    let file = "threads = 3\nretention = '1h'\ndisk-budget = '20GiB'\nauto-create-topics = false";
+    let line = "GANTRY_THREADS=4 GANTRY_RETENTION=7d GANTRY_DISK_BUDGET= --threads 5";
+    let config = settings(line, file).unwrap().core_config().unwrap();
     assert_eq!(config.workers, 5);
     assert_eq!(config.retention, Duration::from_secs(7 * 86_400));
     assert_eq!(config.disk_budget_bytes, Some(20 << 30));
     assert!(!config.auto_create_topics && config.auto_create_groups);
+}
+
+#[test]
+fn a_bad_variable_is_named() {
+    let error = config("GANTRY_BROKER_PORT=tcp://10.0.0.1:10911").unwrap_err();
+    assert!(
+        error.starts_with("GANTRY_BROKER_PORT cannot be \"tcp://10.0.0.1:10911\": "),
+        "{error}"
+    );
 }
 
 #[test]
@@ -54,7 +69,8 @@ fn a_mistake_in_the_file_is_named_with_its_line() {
         ("help = true", "\"help\" is not a setting"),
         ("retention = 72", "retention cannot be \"72\": expected a duration"),
         ("retention = \"30M\"", "retention cannot be \"30M\": M is ambiguous"),
-        ("retention = 72h", ""),
+        ("retention = \"1001y\"", "retention cannot be \"1001y\": it must be at most 1000 years"),
+        ("retention = 72h", "string values must be quoted"),
         ("shards = 0", "shards cannot be \"0\": 0 is not in 1..=256"),
         ("runtime = \"java\"", "runtime cannot be \"java\": expected one of tokio, smol, glommio"),
         ("data-dir = \"\"", "data-dir cannot be \"\": it is empty"),
@@ -91,14 +107,6 @@ fn an_advertised_address_takes_the_brokers_port_unless_it_has_one() {
     assert_eq!(advertised("[fd00::5]:80").unwrap(), "fd00::5 fd00::5 80");
     for text in ["0.0.0.0", "localhost:0", "localhost:65536", "http://localhost", ":80"] {
         advertised(text).unwrap_err();
-    }
-}
-
-#[test]
-fn every_setting_has_its_variable() {
-    for setting in declared().get_arguments() {
-        let variable = format!("GANTRY_{}", setting.get_id().as_str().to_uppercase());
-        assert_eq!(setting.get_env(), Some(variable.as_ref()));
     }
 }
 

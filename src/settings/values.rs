@@ -36,6 +36,9 @@ impl Display for Size {
     }
 }
 
+/// As good as for ever, and far from overflowing a count of milliseconds.
+const MAX_SPAN: Duration = Duration::from_hours(1000 * 8766);
+
 /// A length of time above zero, such as `72h`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Span(pub(super) Duration);
@@ -50,6 +53,7 @@ impl FromStr for Span {
         }
         match humantime::parse_duration(&text.trim().to_lowercase()) {
             Ok(span) if span < Duration::from_millis(1) => Err("it must be at least 1ms"),
+            Ok(span) if span > MAX_SPAN => Err("it must be at most 1000 years"),
             Ok(span) => Ok(Self(span)),
             Err(_) => Err("expected a duration such as 10s, 30min, 72h or 7d"),
         }
