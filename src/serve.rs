@@ -1,6 +1,7 @@
 //! `gantry serve`: from settings to a running broker.
 
 use std::io::{self, Write};
+use std::time::{Duration, Instant};
 use std::{process, thread};
 
 use anyhow::Context;
@@ -13,6 +14,9 @@ use crate::settings::Settings;
 
 mod banner;
 mod engine;
+
+/// Wrappers such as `timeout` signal both the process and its group, and mean it only once.
+const SIGNAL_ECHO: Duration = Duration::from_millis(100);
 
 /// Runs a broker until it is told to stop, or fails.
 pub(crate) fn run(settings: &Settings) -> anyhow::Result<()> {
@@ -48,9 +52,10 @@ pub(crate) fn run(settings: &Settings) -> anyhow::Result<()> {
 fn stop_on(mut signals: Signals, stopper: &Stopper) {
     let mut signals = signals.forever();
     signals.next();
+    let first = Instant::now();
     stopper.stop();
     tracing::info!("stopping; a second signal exits at once");
-    if let Some(signal) = signals.next() {
+    if let Some(signal) = signals.find(|_| first.elapsed() > SIGNAL_ECHO) {
         process::exit(128 + signal);
     }
 }
