@@ -12,7 +12,7 @@ use gantry_runtime::disk::{Backend, Directory, Disk};
 use gantry_runtime::{Runtime, Socket};
 use glommio::net::TcpStream;
 use glommio::timer::Timer;
-use glommio::{LocalExecutorBuilder, Placement};
+use glommio::{GlommioError, LocalExecutorBuilder, Placement};
 use socket2::SockRef;
 
 mod disk;
@@ -36,7 +36,7 @@ impl Runtime for Glommio {
         let executor = LocalExecutorBuilder::new(Placement::Unbound)
             .io_memory(REGISTERED_BUFFER_BYTES)
             .make()
-            .map_err(|error| io::Error::other(error.to_string()))?;
+            .map_err(explain)?;
         Ok(executor.run(future))
     }
 
@@ -79,6 +79,15 @@ impl Runtime for Glommio {
             pause *= 2;
         }
     }
+}
+
+/// glommio gives the limit on locked memory only in a debugging form, wrapped in an I/O error.
+fn explain(error: GlommioError<()>) -> io::Error {
+    let error = io::Error::from(error);
+    if error.to_string().contains("MemLockLimit") {
+        return io::Error::other("glommio needs 512 KiB of lockable memory; raise ulimit -l");
+    }
+    error
 }
 
 /// A connection whose readiness glommio's ring reports.
