@@ -2,8 +2,8 @@
 
 mod show;
 
-use std::io::{self, IsTerminal};
-use std::pin::pin;
+use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use gantry_client::{Driver, block_on, now, random_seed};
@@ -11,8 +11,8 @@ use gantry_core::client::{
     Consumer, ConsumerEvent, ConsumerOptions, Delivery, Error, Loss, Machine, Start,
 };
 use gantry_core::wire::body::MessageModel;
-use tokio::io::AsyncWriteExt;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::{JoinHandle, spawn_blocking};
 
 use self::show::Style;
 use crate::name_servers::NameServers;
@@ -33,6 +33,9 @@ const ONLOOKERS: &str = "TOOLS_CONSUMER";
 
 /// The most messages that share one write.
 const BATCH_MESSAGES: u64 = 256;
+
+/// How long a write may go on after a signal. Its reader may have seen all of it already.
+const LAST_WRITE: Duration = Duration::from_secs(1);
 
 /// The command line of `gantry consume`.
 #[derive(Debug, clap::Args)]
@@ -81,6 +84,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
         driver: Driver::new(consumer),
         args,
         unfinished: Vec::new(),
+        writing: None,
         reading: false,
         last_failure: None,
     };
@@ -121,6 +125,7 @@ struct Reader {
     args: Args,
     /// Taken, and not known to be written.
     unfinished: Vec<Delivery>,
+    writing: Option<JoinHandle<io::Result<()>>>,
     /// Once a queue has been gained, failures are waited out.
     reading: bool,
     last_failure: Option<Error>,
@@ -150,31 +155,33 @@ impl Reader {
                 self.driver.turn().await;
                 continue;
             }
-            match self.write(&text).await {
+            wanted -= self.unfinished.len() as u64;
+            self.writing = Some(spawn_blocking(move || {
+                io::stdout().write_all(&text).and_then(|()| io::stdout().flush())
+            }));
+            match self.finish_writing().await {
                 Err(error) if error.kind() == io::ErrorKind::BrokenPipe => break,
                 written => written.context("cannot write to standard output")?,
-            }
-            wanted -= self.unfinished.len() as u64;
-            for delivery in self.unfinished.drain(..) {
-                self.driver.machine.finish(now(), delivery.ticket);
             }
         }
         Ok(())
     }
 
-    /// Stays in the group however long the reader takes.
-    async fn write(&mut self, text: &[u8]) -> io::Result<()> {
-        let mut written = pin!(async {
-            let mut stdout = tokio::io::stdout();
-            stdout.write_all(text).await?;
-            stdout.flush().await
-        });
-        loop {
+    /// Stays in the group however long the reader takes. Safe to cancel.
+    async fn finish_writing(&mut self) -> io::Result<()> {
+        let Some(writing) = &mut self.writing else { return Ok(()) };
+        let written = loop {
             tokio::select! {
-                result = &mut written => return result,
+                written = &mut *writing => break written,
                 () = self.driver.turn() => {}
             }
+        };
+        self.writing = None;
+        written??;
+        for delivery in self.unfinished.drain(..) {
+            self.driver.machine.finish(now(), delivery.ticket);
         }
+        Ok(())
     }
 
     fn note(&mut self, event: ConsumerEvent) -> anyhow::Result<()> {
@@ -194,6 +201,7 @@ impl Reader {
     }
 
     async fn leave(&mut self) -> anyhow::Result<()> {
+        tokio::time::timeout(LAST_WRITE, self.finish_writing()).await.ok();
         for delivery in self.unfinished.drain(..) {
             self.driver.machine.give_back(now(), delivery);
         }
