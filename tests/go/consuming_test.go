@@ -24,6 +24,20 @@ func TestEachGroupGetsTheBacklogAndWhatFollows(t *testing.T) {
 	s.expectExactly(fromFirst, sent)
 }
 
+func TestNewGroupsOnAnOldTopic(t *testing.T) {
+	s := begin(t)
+	// The harness made it two hours ago.
+	s.topic, s.queueCount = "old", 1
+	s.awaitRoute(s.topic, 1)
+	fromLast := s.consume()
+	sinceSubscription := s.send(3)
+	all := append([]string{"from before"}, sinceSubscription...)
+	// Gantry starts from-last at the subscription. RocketMQ starts at 0 while that is in memory.
+	s.expectExactly(fromLast, map[bool][]string{true: sinceSubscription, false: all}[isGantry])
+	s.expectExactly(s.consume(consumer.WithGroupName(s.group+"-2"),
+		consumer.WithConsumeFromWhere(consumer.ConsumeFromFirstOffset)), all)
+}
+
 func TestNewGroupFromATimestamp(t *testing.T) {
 	s := begin(t)
 	s.setTopic(2, readWrite)

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread;
@@ -12,7 +13,6 @@ use gantry_core::wire::body::MessageQueue;
 
 use crate::harness::{Client, Engine, GROUP, Server, announce, client, queue, wait_for};
 
-const ROUNDS: u64 = 100;
 const TOPICS: [&str; 4] = ["orders", "payments", "refunds", "stock"];
 const QUEUES_PER_TOPIC: u16 = 2;
 const PRODUCERS: usize = 3;
@@ -20,12 +20,35 @@ const SENDS_IN_FLIGHT: usize = 24;
 
 #[test]
 fn a_hundred_kills_lose_nothing_and_reuse_no_offset() {
+    kill_under_load(100, "--flush=sync");
+}
+
+#[test]
+fn only_a_power_cut_can_take_back_what_async_flush_acknowledged() {
+    kill_under_load(30, "--flush=async");
+}
+
+#[test]
+fn the_audit_notices_a_loss() {
+    let (mut server, ledger) = (Server::new().started(), Ledger::new());
+    create_topics(&server);
+    ledger.load_and_kill(&mut server, 100);
+
+    let amnesiac = Server::new().started();
+    create_topics(&amnesiac);
+    ledger.start_over();
+    let mut reader = amnesiac.client();
+    let outcome = catch_unwind(AssertUnwindSafe(|| ledger.audit(&mut reader)));
+    assert!(outcome.unwrap_err().downcast::<String>().unwrap().contains("lost from"));
+}
+
+fn kill_under_load(rounds: u64, flush: &str) {
     let mut server = Server::new();
     let ledger = Ledger::new();
-    for round in 0..ROUNDS {
+    for round in 0..rounds {
         // Five engines and three thread counts: each pairing comes up, over the same store.
         server.switch_to(Engine::ALL[round as usize % 5], 1 + round as u16 % 3);
-        server.flags.push("--shards=3".into());
+        server = server.with(&["--shards=3", flush]);
         if round % 4 == 0 {
             // This kill meets the store's creation, or its recovery from the last one.
             server.spawn();
@@ -34,21 +57,25 @@ fn a_hundred_kills_lose_nothing_and_reuse_no_offset() {
         }
         server.start();
         if round == 0 {
-            for topic in TOPICS {
-                server.client().call(calls::put_topic(topic, QUEUES_PER_TOPIC)).success().unwrap();
-            }
+            create_topics(&server);
         }
         ledger.audit(&mut server.client());
-        ledger.load_and_kill(&mut server, 1 + scatter(round) % 600);
+        ledger.load_and_kill(&mut server, 1 + scatter(round) % 2000);
         let log = server.log();
         assert!(!log.contains("ERROR") && !log.contains("panicked"), "in round {round}");
     }
 
     server.start();
-    ledger.queues.iter().for_each(|account| account.lock().unwrap().audited = 0);
+    ledger.start_over();
     ledger.audit(&mut server.client());
     let acknowledged = ledger.acknowledged.load(Relaxed);
-    announce(&format!("{ROUNDS} kills under load kept all {acknowledged} acknowledged messages"));
+    announce(&format!("{rounds} kills with {flush} kept all {acknowledged} acknowledged messages"));
+}
+
+fn create_topics(server: &Server) {
+    for topic in TOPICS {
+        server.client().call(calls::put_topic(topic, QUEUES_PER_TOPIC)).success().unwrap();
+    }
 }
 
 /// All that the broker has told its clients.
@@ -127,6 +154,11 @@ impl Ledger {
             account.lock().unwrap().commits.0 = end;
         }
         Ok(())
+    }
+
+    /// Has the next audit read every queue from its beginning.
+    fn start_over(&self) {
+        self.queues.iter().for_each(|account| account.lock().unwrap().audited = 0);
     }
 
     /// Checks a restarted broker against all that it said before.

@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::PathBuf;
 
 use gantry_core::client::calls;
 use gantry_core::wire::code::reply;
@@ -28,8 +27,7 @@ fn a_disk_that_something_else_fills_pauses_only_sends() {
         assert_eq!(client.send(&queue("orders", 0), &body(0)), Ok(0));
 
         // Only the broker's own view of the file system has the small disk in it.
-        let filler =
-            PathBuf::from(format!("/proc/{}/root{directory}/filler", server.pid().as_raw_pid()));
+        let filler = server.proc_dir().join(format!("root{directory}/filler"));
         let filled = io::copy(&mut io::repeat(1), &mut File::create(&filler).unwrap());
         assert_eq!(filled.unwrap_err().kind(), io::ErrorKind::StorageFull);
         let stored = send_until_refused(&mut client, 1, "full");

@@ -8,6 +8,7 @@ mod crashes;
 mod damage;
 mod full_disk;
 mod harness;
+mod resources;
 mod rust_client;
 mod starting;
 mod stock_clients;

@@ -6,7 +6,9 @@ use std::process::{Command, Stdio};
 use std::sync::Once;
 use std::{env, fs, thread};
 
-use crate::harness::{Engine, Server, announce, root, scratch};
+use gantry_core::client::calls;
+
+use crate::harness::{Engine, Server, announce, queue, root, scratch};
 
 #[test]
 fn tokio_with_one_worker() {
@@ -77,7 +79,7 @@ impl Client {
 
     /// Runs the client's scenarios, and says whether all passed.
     fn run(self, server: fn() -> Server) -> bool {
-        let (mut steady, mut restarted) = (server().started(), server().started());
+        let (mut steady, mut restarted) = (start_with_old_topic(server()), server().started());
         let home = scratch();
         let mut command = self.command(home.path());
         command.env("BROKER", steady.product());
@@ -135,6 +137,29 @@ impl Client {
         }
         command
     }
+}
+
+/// Starts a broker whose topic `old` has one queue, with the message "from before". Gantry stored
+/// that two hours ago, by its clock. RocketMQ does not care for a topic's age.
+fn start_with_old_topic(mut server: Server) -> Server {
+    let is_gantry = server.product() == "gantry";
+    if is_gantry {
+        // The faketime command itself would stand between us and the broker's process.
+        let preload = "LD_PRELOAD=/usr/$LIB/faketime/libfaketimeMT.so.1";
+        let in_the_past = ["env", preload, "FAKETIME=-2h", "FAKETIME_DONT_FAKE_MONOTONIC=1"];
+        server.wrapper = in_the_past.map(String::from).into();
+    }
+    server.start();
+    let mut client = server.client();
+    client.call(calls::put_topic("old", 1)).success().unwrap();
+    assert_eq!(client.send(&queue("old", 0), b"from before"), Ok(0));
+    if is_gantry {
+        assert!(!server.log().contains("LD_PRELOAD"), "faketime is not installed");
+        server.kill();
+        server.wrapper.clear();
+        server.start();
+    }
+    server
 }
 
 fn build_once() {

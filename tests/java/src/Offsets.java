@@ -1,4 +1,6 @@
+import java.util.ArrayList;
 import java.util.List;
+import org.apache.rocketmq.client.consumer.rebalance.AllocateMessageQueueByConfig;
 import org.apache.rocketmq.common.UtilAll;
 import org.apache.rocketmq.common.consumer.ConsumeFromWhere;
 
@@ -50,15 +52,30 @@ final class Offsets {
     Check.equal(0L, admin.searchOffset(queue, 0), "long ago");
   }
 
-  /**
-   * On a topic over an hour old it starts at its subscription, which the simulator can wait for.
-   */
   public static void newGroupFromLastReadsAYoungTopicWhole(Scenario s) throws Exception {
-    expectWholeTopic(s, ConsumeFromWhere.CONSUME_FROM_LAST_OFFSET);
+    s.setTopic(2);
+    var sent = s.send(10);
+    s.push().inbox.expectExactly(sent);
   }
 
-  public static void newGroupFromFirst(Scenario s) throws Exception {
-    expectWholeTopic(s, ConsumeFromWhere.CONSUME_FROM_FIRST_OFFSET);
+  public static void newGroupsOnAnOldTopic(Scenario s) throws Exception {
+    var all = new ArrayList<>(List.of(s.useOldTopic()));
+    // This group subscribes, and is gone again before it has asked for an offset.
+    var noQueues = new AllocateMessageQueueByConfig();
+    noQueues.setMessageQueueList(List.of());
+    s.push(client -> client.setAllocateMessageQueueStrategy(noQueues)).leave();
+    var sinceSubscription = s.send(3);
+    all.addAll(sinceSubscription);
+
+    // Gantry starts from-last at the subscription. RocketMQ starts at 0 while that is in memory.
+    s.push().inbox.expectExactly(Broker.IS_GANTRY ? sinceSubscription : all);
+    var fromFirst =
+        s.push(
+            client -> {
+              client.setConsumerGroup(s.group + "-2");
+              client.setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_FIRST_OFFSET);
+            });
+    fromFirst.inbox.expectExactly(all);
   }
 
   public static void newGroupFromATimestamp(Scenario s) throws Exception {
@@ -92,11 +109,5 @@ final class Offsets {
     s.setTopic(3);
     var meanwhile = s.send(9);
     s.push().inbox.expectExactly(meanwhile);
-  }
-
-  private static void expectWholeTopic(Scenario s, ConsumeFromWhere start) throws Exception {
-    s.setTopic(2);
-    var sent = s.send(10);
-    s.push(client -> client.setConsumeFromWhere(start)).inbox.expectExactly(sent);
   }
 }

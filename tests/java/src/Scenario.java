@@ -32,8 +32,8 @@ final class Scenario implements AutoCloseable {
   }
 
   final Broker broker;
-  final String topic;
   final String group;
+  String topic;
 
   private final Deque<Runnable> shutdowns = new ArrayDeque<>();
   private int instances;
@@ -58,6 +58,14 @@ final class Scenario implements AutoCloseable {
 
   void setTopic(int queues) throws Exception {
     setTopic(queues, READ_WRITE);
+  }
+
+  /** Turns to the topic that the harness made two hours ago, and returns its message. */
+  String useOldTopic() throws Exception {
+    topic = "old";
+    queueCount = 1;
+    awaitRoute(topic);
+    return "from before";
   }
 
   /** Creates the group, or replaces its settings. */

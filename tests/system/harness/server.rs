@@ -152,6 +152,11 @@ impl Server {
         Pid::from_child(self.child.as_ref().expect("the broker is not running"))
     }
 
+    /// What the kernel shows of the running broker.
+    pub(crate) fn proc_dir(&self) -> PathBuf {
+        format!("/proc/{}", self.pid().as_raw_pid()).into()
+    }
+
     pub(crate) fn data_dir(&self) -> PathBuf {
         self.home.path().join("data")
     }
