@@ -18,10 +18,12 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 /// Changes this close together, as when a deployment starts, cause one rebalance.
 const COALESCE: Duration = Duration::from_millis(50);
 
-/// A Java consumer whose topic was missing fetches the route in one rebalance, and takes its queues
-/// only in the next.
-const NEW_TOPIC_NOTICES: [Duration; 3] =
-    [Duration::ZERO, Duration::from_millis(300), Duration::from_secs(2)];
+/// When to tell a group that its topic has appeared, in milliseconds. Java 4.9.7 fetches the route
+/// in one rebalance, and takes its queues in the next. Java 5.5.1 leaves the route to its 30 s timer,
+/// and without a notice after that would wait up to 20 s more.
+fn new_topic_notices_ms() -> impl Iterator<Item = u64> {
+    [0, 300].into_iter().chain((2_000..=32_000).step_by(2_000))
+}
 
 /// Clients that do not notice a restart announce themselves with their next heartbeat, within 30 s.
 const RESTART_GRACE: Duration = Duration::from_secs(35);
@@ -143,7 +145,8 @@ impl Members {
     pub(super) fn topic_appeared(&mut self, group: GroupId, now: Moment) {
         if self.members.contains_key(&group) {
             Mark::TopicAfterConsumer.hit();
-            self.notices.extend(NEW_TOPIC_NOTICES.map(|delay| (now + COALESCE + delay, group)));
+            let delays = new_topic_notices_ms().map(Duration::from_millis);
+            self.notices.extend(delays.map(|delay| (now + COALESCE + delay, group)));
         }
     }
 

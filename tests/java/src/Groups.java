@@ -109,12 +109,19 @@ final class Groups {
   }
 
   public static void consumerStartedBeforeItsTopic(Scenario s) throws Exception {
-    var member = s.push();
+    var tap = new Wiretap();
+    var member = s.push(tap, defaults -> {});
     Thread.sleep(2000);
     var message = s.nextMessage();
     long start = System.nanoTime();
     s.broker.producer.send(message);
     member.inbox.expectExactly(List.of(Inbox.body(message)));
     s.note("the first message took %.1f s".formatted(Check.secondsSince(start)));
+
+    // Gantry prompts the client until its 30 s timer has surely fetched the route. RocketMQ leaves
+    // it to the rebalance timer.
+    if (Broker.IS_GANTRY) {
+      Check.eventually(true, () -> tap.lastNoticeNanos - start > 30e9, "a notice after 30 s");
+    }
   }
 }

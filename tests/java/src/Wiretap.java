@@ -16,6 +16,7 @@ final class Wiretap implements RPCHook {
 
   final Set<SerializeType> replyEncodings = ConcurrentHashMap.newKeySet();
   final AtomicInteger membershipNotices = new AtomicInteger();
+  volatile long lastNoticeNanos = System.nanoTime();
   private final SerializeType encoding;
 
   Wiretap() {
@@ -33,6 +34,7 @@ final class Wiretap implements RPCHook {
     peers.put(request.getCode(), String.valueOf(peer));
     if (request.getCode() == MEMBERS_CHANGED) {
       membershipNotices.incrementAndGet();
+      lastNoticeNanos = System.nanoTime();
     }
   }
 
