@@ -13,6 +13,7 @@ mod name_servers;
 mod send;
 mod serve;
 mod settings;
+mod sim;
 
 /// A durable message broker for Apache RocketMQ clients.
 #[derive(Debug, Parser)]
@@ -32,6 +33,8 @@ enum Command {
     Consume(consume::Args),
     /// Measure any RocketMQ-protocol broker, or compare Gantry's runtimes
     Bench(bench::Args),
+    /// Run the broker and its clients through faults, in simulated time
+    Sim(sim::Args),
 }
 
 impl Command {
@@ -41,13 +44,17 @@ impl Command {
             Self::Send(args) => send::run(args),
             Self::Consume(args) => consume::run(args),
             Self::Bench(args) => bench::run(args),
+            Self::Sim(args) => sim::run(&args),
         }
     }
 }
 
 fn main() -> ExitCode {
     let Cli { command } = Cli::parse();
-    log_to_stderr();
+    // A simulated broker's log is shown only on request, in its own time.
+    if !matches!(command, Command::Sim(_)) {
+        log_to_stderr();
+    }
     match command.run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

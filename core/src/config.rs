@@ -69,7 +69,9 @@ pub struct Advertise {
 }
 
 /// When a send is acknowledged.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantNames,
+)]
 #[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
 pub enum Flush {
     /// Once it is synced to disk.
@@ -79,7 +81,9 @@ pub enum Flush {
 }
 
 /// What happens when the store reaches its budget.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantNames,
+)]
 #[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
 pub enum WhenFull {
     /// Refuse sends until retention frees space.

@@ -1,0 +1,193 @@
+//! The checkers, and the model that they judge by. It shares no logic with the broker, and learns
+//! only from the bytes on the broker's sockets and from what applications are handed.
+
+mod deliveries;
+mod exchange;
+mod locks;
+mod messages;
+mod offsets;
+mod queue;
+mod reads;
+mod violation;
+mod wiretap;
+
+use std::time::Duration;
+
+use gantry_core::config::WhenFull;
+use gantry_core::wire::body::MessageQueue;
+use gantry_core::{Map, Moment};
+
+pub use self::deliveries::Cause;
+pub(crate) use self::deliveries::{Deliveries, Receipt};
+pub(crate) use self::messages::MIN_BODY_BYTES;
+use self::messages::{Filter, Messages};
+use self::queue::Queue;
+pub use self::violation::{Rule, Violation};
+pub(crate) use self::violation::{Verdict, ensure};
+pub(crate) use self::wiretap::Wiretap;
+use crate::scenario::Spec;
+
+/// The topic and the group that the admin tool creates and deletes. No scenario can name them.
+pub(crate) const SCRATCH: &str = "admin|scratch";
+
+#[derive(Debug, Default)]
+struct Topic {
+    queues: Vec<Queue>,
+    /// Changes when a deletion begins or ends. Replies to requests of another era prove nothing.
+    era: u32,
+    /// A deletion may or may not have happened, so nothing is known.
+    in_doubt: bool,
+    deleted_at: Option<Moment>,
+}
+
+/// One queue in one era of its topic.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+struct Place {
+    topic: usize,
+    queue: usize,
+    era: u32,
+}
+
+/// What the broker must hold, as far as it has said.
+#[derive(Debug)]
+pub(crate) struct Model {
+    messages: Messages,
+    /// The scenario's topics in its order, then the scratch topic.
+    topics: Map<String, Topic>,
+    /// The scenario's groups in its order, then any others that were named.
+    groups: Map<String, Filter>,
+    /// `None` if the broker may drop messages whenever it is full.
+    retention: Option<Duration>,
+    /// All that the broker's wall clock has jumped, either way.
+    clock_error: Duration,
+    largest_send_bytes: usize,
+    active_faults: u32,
+    /// When the last disturbance ended, or will.
+    calm_from: Moment,
+}
+
+impl Model {
+    pub(crate) fn new(spec: &Spec) -> Self {
+        let mut messages = Messages::default();
+        let topics = spec.topics.iter().map(|topic| topic.name.as_str()).chain([SCRATCH]);
+        let groups = spec.groups.iter().map(|group| {
+            (group.name.clone(), messages.filter(group.tags.iter().map(String::as_str)))
+        });
+        Self {
+            topics: topics.map(|name| (name.into(), Topic::default())).collect(),
+            groups: groups.collect(),
+            messages,
+            retention: (spec.broker.when_full == WhenFull::Refuse)
+                .then_some(spec.broker.retention.0),
+            clock_error: Duration::ZERO,
+            largest_send_bytes: 0,
+            active_faults: 0,
+            calm_from: Moment::ZERO,
+        }
+    }
+
+    /// Registers a message that is about to be sent, and returns its body.
+    pub(crate) fn message(
+        &mut self,
+        now: Moment,
+        topic: &str,
+        len: usize,
+        tag: Option<&str>,
+    ) -> Vec<u8> {
+        let topic = self.topics.get_index_of(topic).expect("clients use the scenario's topics");
+        self.largest_send_bytes = self.largest_send_bytes.max(len);
+        self.messages.make(now, topic, len, tag)
+    }
+
+    pub(crate) fn largest_send_bytes(&self) -> usize {
+        self.largest_send_bytes
+    }
+
+    /// Each queue that is known to have messages: its topic, its number and its end.
+    pub(crate) fn queues(&self) -> impl Iterator<Item = (&str, i32, u64)> {
+        let queues = self.topics.iter().flat_map(|(name, topic)| {
+            topic.queues.iter().zip(0..).map(|(queue, id)| (name.as_str(), id, queue.end()))
+        });
+        queues.filter(|&(_, _, end)| end > 0)
+    }
+
+    pub(crate) fn end_of(&self, queue: &MessageQueue) -> u64 {
+        let mut queues = self.queues();
+        let found = queues.find(|&(topic, id, _)| topic == queue.topic && id == queue.queue_id);
+        found.map_or(0, |(.., end)| end)
+    }
+
+    /// How many acknowledged messages have not been seen since a power cut put them at risk.
+    pub(crate) fn taken_back(&self) -> u64 {
+        let messages = self.messages.all.iter();
+        messages.filter(|it| it.acknowledged && it.at_risk && it.copies == 0).count() as u64
+    }
+
+    /// Whatever the broker revealed from `since` on may be gone, as flushing asynchronously allows.
+    pub(crate) fn take_back(&mut self, since: Moment) {
+        for topic in self.topics.values_mut() {
+            if topic.deleted_at >= Some(since) {
+                topic.forget(true);
+            }
+            topic.queues.iter_mut().for_each(|queue| queue.take_back(since, &mut self.messages));
+        }
+    }
+
+    pub(crate) fn clock_jumped(&mut self, by: Duration) {
+        self.clock_error += by;
+    }
+
+    /// Nothing is expected to be prompt until the fault has ended.
+    pub(crate) fn fault_began(&mut self) {
+        self.active_faults += 1;
+    }
+
+    pub(crate) fn fault_ended(&mut self, now: Moment) {
+        self.active_faults -= 1;
+        self.disturbed_until(now);
+    }
+
+    pub(crate) fn disturbed_until(&mut self, then: Moment) {
+        self.calm_from = self.calm_from.max(then);
+    }
+
+    /// For how much of the time since `since` nothing has stood in the broker's way.
+    fn calm_for(&self, now: Moment, since: Moment) -> Duration {
+        if self.active_faults > 0 { Duration::ZERO } else { now - since.max(self.calm_from) }
+    }
+
+    /// `None` for a queue that is none of ours, or of which nothing can be known.
+    fn place(&mut self, topic: &str, queue: i32) -> Option<Place> {
+        let (index, name, topic) = self.topics.get_full_mut(topic)?;
+        let queue = u16::try_from(queue).ok().filter(|&id| id < gantry_core::config::MAX_QUEUES)?;
+        for id in topic.queues.len()..=queue.into() {
+            topic.queues.push(Queue::named(format!("{name}/{id}")));
+        }
+        (!topic.in_doubt).then_some(Place { topic: index, queue: queue.into(), era: topic.era })
+    }
+
+    fn is_current(&self, place: Place) -> bool {
+        self.topics[place.topic].era == place.era
+    }
+
+    fn queue(&self, place: Place) -> &Queue {
+        &self.topics[place.topic].queues[place.queue]
+    }
+
+    fn queue_mut(&mut self, place: Place) -> (&mut Queue, &mut Messages) {
+        (&mut self.topics[place.topic].queues[place.queue], &mut self.messages)
+    }
+
+    fn group(&mut self, name: &str) -> usize {
+        let known = self.groups.get_index_of(name);
+        known.unwrap_or_else(|| self.groups.insert_full(name.into(), Filter::default()).0)
+    }
+}
+
+impl Topic {
+    fn forget(&mut self, in_doubt: bool) {
+        self.queues.clear();
+        self.era += 1;
+        self.in_doubt = in_doubt;
+    }
+}

@@ -1,0 +1,248 @@
+//! One run: the event loop, and the phases from setting up to the last stop.
+
+mod faults;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use gantry_core::Moment;
+use gantry_core::probe::Mark;
+
+use crate::agenda::{Agenda, Event};
+use crate::check::{Deliveries, Model, Rule, Verdict, Wiretap};
+use crate::client::{Host, Role};
+use crate::journal::{Journal, Sample, Tally};
+use crate::net::{Network, OPERATOR, Side};
+use crate::node::Node;
+use crate::report::Report;
+use crate::scenario::{Fault, FaultKind, Span, Spec};
+use crate::trace::Trace;
+use crate::{clock, panics, random};
+
+const REVIEW_EVERY: Duration = Duration::from_millis(250);
+
+/// The slowest honest recovery: a dead member is listed for 120 s, its lock lasts 60 s, and stock
+/// clients take 30 s to see a route and 20 s to rebalance.
+const STUCK_AFTER: Duration = Duration::from_secs(300);
+
+/// How many samples the timeline has over the scenario's duration.
+const SAMPLES: u32 = 240;
+
+/// What every part of the world may use.
+pub(crate) struct Env {
+    pub(crate) agenda: Agenda,
+    pub(crate) net: Network,
+    pub(crate) model: Model,
+    pub(crate) tap: Wiretap,
+    pub(crate) deliveries: Deliveries,
+    pub(crate) journal: Journal,
+    pub(crate) trace: Trace,
+    /// The scenario's duration is not over.
+    pub(crate) under_load: bool,
+    /// The broker may refuse sends for good.
+    pub(crate) near_budget: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    /// The topics are created. Faults have begun already.
+    Setup,
+    Load,
+    /// The faults have ended. Sends must work again, and every group must catch up.
+    Drain,
+    /// A broker that flushes asynchronously gets the time to do so.
+    Rest,
+    /// The power was cut once more, and every queue is read back from the disk.
+    Audit,
+    Stop,
+    Over,
+}
+
+pub(crate) struct World<'a> {
+    spec: &'a Spec,
+    seed: u64,
+    env: Env,
+    node: Node,
+    /// The operator, then the scenario's clients.
+    hosts: Vec<Host<'a>>,
+    phase: Phase,
+    /// The indexes of the faults that have begun and not ended.
+    active_faults: BTreeSet<usize>,
+    /// `None` unless a timeline is wanted.
+    next_sample: Option<Moment>,
+}
+
+impl<'a> World<'a> {
+    pub(crate) fn new(spec: &'a Spec, seed: u64) -> Self {
+        let names = std::iter::once("operator".into()).chain(spec.client_names());
+        let mut hosts: Vec<_> =
+            names.enumerate().map(|(index, name)| Host::new(spec, seed, index, name)).collect();
+        let model = Model::new(spec);
+        let mut env = Env {
+            agenda: Agenda::default(),
+            net: Network::new(spec.network, random::stream(seed, "network")),
+            deliveries: Deliveries::new(spec, &model),
+            model,
+            tap: Wiretap::default(),
+            journal: Journal { tallies: vec![Tally::default(); hosts.len()], ..Journal::default() },
+            trace: Trace::default(),
+            under_load: true,
+            near_budget: false,
+        };
+        for (index, fault) in spec.faults.iter().enumerate() {
+            env.agenda.after(fault.at.0, Event::FaultDue(index));
+        }
+        env.agenda.after(REVIEW_EVERY, Event::Review);
+        hosts[OPERATOR].assign(&mut env, Some(Role::Setup));
+        let node = Node::new(spec, seed, &mut env);
+        let active_faults = BTreeSet::new();
+        Self { spec, seed, env, node, hosts, phase: Phase::Setup, active_faults, next_sample: None }
+    }
+
+    /// Also keeps what the timeline needs, which changes nothing in the run.
+    pub(crate) fn with_samples(self) -> Self {
+        Self { next_sample: Some(Moment::ZERO), ..self }
+    }
+
+    pub(crate) fn run(mut self) -> (Report, Journal) {
+        Mark::take_counts();
+        let verdict = panics::as_violation(|| {
+            while self.phase != Phase::Over {
+                self.step()?;
+            }
+            Ok(())
+        });
+        self.stop_sampling();
+        (Report::new(self.seed, &self.env, verdict.err()), self.env.journal)
+    }
+
+    fn step(&mut self) -> Verdict {
+        let event = self.env.agenda.advance().expect("a review is always due");
+        let now = self.env.agenda.now();
+        clock::publish(now);
+        self.env.trace.number(now.elapsed().as_nanos() as u64);
+        while let Some(due) = self.next_sample.filter(|&due| due <= now) {
+            self.sample(due);
+            // A drain that takes far longer than the load is drawn more coarsely.
+            self.next_sample = Some(due + self.spec.duration.0.max(due.elapsed()) / SAMPLES);
+        }
+        match event {
+            Event::Net(event) => self.env.net.handle(&mut self.env.agenda, event),
+            Event::Node(event) => self.node.handle(&mut self.env, event)?,
+            Event::Client(index) => self.hosts[index].turn(&mut self.env)?,
+            Event::FaultDue(index) => self.fault_due(index),
+            Event::FaultBegins(index) => self.begin_fault(index),
+            Event::FaultEnds(index) => self.end_fault(index),
+            Event::Review => self.review()?,
+        }
+        while let Some((link, side, signal)) = self.env.net.poll() {
+            match side {
+                Side::Broker => self.node.signal(&mut self.env, link, signal),
+                Side::Client => {
+                    let (client, _) = self.env.net.origin(link);
+                    self.hosts[client].signal(&mut self.env, link, signal);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn review(&mut self) -> Verdict {
+        let now = self.env.agenda.now();
+        self.env.agenda.after(REVIEW_EVERY, Event::Review);
+        self.node.review(now);
+        self.env.tap.review(&mut self.env.model, now)?;
+        if self.env.under_load && now.elapsed() >= self.spec.duration.0 {
+            self.heal();
+        }
+        if !self.env.under_load {
+            self.env.near_budget = self.node.is_near_budget();
+        }
+        match self.awaited() {
+            None => self.next_phase(),
+            Some(what)
+                if !self.env.under_load && now - self.env.journal.progressed_at > STUCK_AFTER =>
+            {
+                let detail =
+                    format!("{STUCK_AFTER:?} without faults or progress, waiting for {what}");
+                return Err(Rule::Progress.broken(detail));
+            }
+            Some(_) => {}
+        }
+        Ok(())
+    }
+
+    /// What keeps the run in its phase.
+    fn awaited(&self) -> Option<String> {
+        match self.phase {
+            Phase::Load => return self.env.under_load.then(String::new),
+            Phase::Stop => return self.node.is_running().then(|| "the broker to stop".into()),
+            _ if !self.node.is_serving() => return Some("the broker to start".into()),
+            Phase::Rest if !self.node.has_synced(self.env.journal.progressed_at) => {
+                return Some("the disk to be quick again".into());
+            }
+            _ => {}
+        }
+        if let Some(host) = self.hosts.iter().find(|host| !host.is_done()) {
+            return Some(format!("the requests of {} to succeed", host.name()));
+        }
+        let mut owed =
+            self.env.deliveries.backlog(&self.env.model).into_iter().zip(&self.spec.groups);
+        let (count, group) = owed.find(|(count, _)| self.phase == Phase::Drain && *count > 0)?;
+        Some(format!("{} to get {count} more messages", group.name))
+    }
+
+    fn next_phase(&mut self) {
+        tracing::info!("the phase {:?} is over", self.phase);
+        self.env.journal.progressed_at = self.env.agenda.now();
+        self.phase = match self.phase {
+            Phase::Setup => {
+                let spec = self.spec;
+                let members = spec.groups.iter().flat_map(|it| (0..it.consumers).map(move |_| it));
+                let roles = (spec.producers.iter().map(Role::Producer))
+                    .chain(members.map(Role::Consumer))
+                    .chain(spec.tools.iter().map(Role::Tool));
+                self.assign(std::iter::once(None).chain(roles.map(Some)));
+                Phase::Load
+            }
+            Phase::Load => Phase::Drain,
+            Phase::Drain => {
+                self.stop_sampling();
+                self.env.journal.forgone = self.env.deliveries.forgone(&self.env.model);
+                self.assign(std::iter::empty());
+                Phase::Rest
+            }
+            Phase::Rest => {
+                self.node
+                    .begin_outage(&mut self.env, &Fault::new(Span::default(), FaultKind::PowerCut));
+                self.node.end_outage(&mut self.env);
+                self.assign([Some(Role::Audit)].into_iter());
+                Phase::Audit
+            }
+            Phase::Audit => {
+                self.assign(std::iter::empty());
+                self.node
+                    .begin_outage(&mut self.env, &Fault::new(Span::default(), FaultKind::Stop));
+                Phase::Stop
+            }
+            Phase::Stop | Phase::Over => Phase::Over,
+        };
+    }
+
+    /// Gives the hosts their roles in order, and none to those that are left.
+    fn assign(&mut self, mut roles: impl Iterator<Item = Option<Role<'a>>>) {
+        self.hosts.iter_mut().for_each(|host| host.assign(&mut self.env, roles.next().flatten()));
+    }
+
+    fn sample(&mut self, at: Moment) {
+        let Env { journal, deliveries, model, .. } = &mut self.env;
+        let (tallies, backlog) = (journal.tallies.clone(), deliveries.backlog(model));
+        journal.samples.push(Sample { at, tallies, backlog });
+    }
+
+    fn stop_sampling(&mut self) {
+        if self.next_sample.take().is_some() {
+            self.sample(self.env.agenda.now());
+        }
+    }
+}
