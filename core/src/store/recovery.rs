@@ -192,9 +192,10 @@ impl Recovery {
                 }
                 Found::Pending => return Ok(Found::Pending),
                 Found::End => {
-                    // A segment is started only once all before it is durable.
+                    // A segment is started only once all before it is durable. What is known to be
+                    // durable beyond that is for the later segments to hold.
                     let next = self.segment_after(replay.scan.base());
-                    let durable = replay.durable.max(next.unwrap_or(0));
+                    let durable = next.unwrap_or(replay.durable);
                     let overlooked = Bug::CutDamageSilently.is_planted() && next.is_none();
                     if replay.tip.position < durable && !overlooked {
                         Mark::DamageStopsStart.hit();
