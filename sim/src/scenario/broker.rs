@@ -19,7 +19,7 @@ pub(crate) struct BrokerSpec {
     pub(crate) disk_budget: Option<Size>,
     #[serde(with = "word")]
     pub(crate) when_full: WhenFull,
-    
+
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) sizes: BTreeMap<Buffer, Size>,
 }
@@ -52,7 +52,7 @@ impl Default for BrokerSpec {
             retention: Span(retention),
             disk_budget: None,
             when_full,
-            
+
             sizes: BTreeMap::new(),
         }
     }
@@ -69,7 +69,7 @@ impl BrokerSpec {
             when_full: self.when_full,
             ..Config::default()
         };
-        
+
         let sizes = &mut config.sizes;
         for (buffer, size) in &self.sizes {
             let setting = match buffer {
