@@ -151,7 +151,7 @@ pub(crate) fn grouped(count: u64) -> String {
 pub(crate) fn seconds(millis: u64) -> String {
     match millis {
         ..1000 => format!("{millis} ms"),
-        ..600_000 => format!("{}.{} s", millis / 1000, millis % 1000 / 100),
+        1000..600_000 => format!("{}.{} s", millis / 1000, millis % 1000 / 100),
         _ => humantime::format_duration(Duration::from_secs(millis / 60_000 * 60)).to_string(),
     }
 }

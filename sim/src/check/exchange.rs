@@ -7,6 +7,7 @@ use gantry_core::wire::{BadField, Frame};
 use gantry_core::{Map, Moment};
 use smallvec::SmallVec;
 
+use super::locks::Arrival;
 use super::messages::Serial;
 use super::reads::{Pull, Question};
 use super::{Model, Place, Rule, Verdict, Violation, ensure};
@@ -158,16 +159,22 @@ impl Model {
 
     /// The request will have no further effect. If `done`, it had all of its effect, durably.
     pub(super) fn conclude(&mut self, now: Moment, exchange: &Exchange, done: bool, heard: bool) {
-        if let (Some((place, _)), Some((group, number))) = (exchange.subject, exchange.commit)
+        if let (Some((place, known)), Some((group, number))) = (exchange.subject, exchange.commit)
             && self.is_current(place)
         {
-            let certain = done && matches!(exchange.kind, Kind::Commit);
+            // Without a reply, only a queue that has had messages is sure to exist.
+            let certain = done && matches!(exchange.kind, Kind::Commit) && (heard || known > 0);
             self.queue_mut(place).0.offsets[&group].settle(now, number, certain);
         }
         if let Kind::Unlock { group, client, places } = &exchange.kind {
             for &place in places {
                 if self.is_current(place) {
-                    self.queue_mut(place).0.locks[group].end_unlock(now, client, !heard);
+                    self.queue_mut(place).0.locks[group].end_unlock(
+                        now,
+                        client,
+                        (exchange.arrived, exchange.sequence),
+                        heard,
+                    );
                 }
             }
         }
@@ -207,7 +214,8 @@ impl Model {
                 self.answered(now, place, known, (question, exchange.arrived), frame)?;
             }
             (Kind::Lock { group, client }, _) if succeeded => {
-                self.granted(now, group, &client, exchange.arrived, frame)?;
+                let asked = (exchange.arrived, exchange.sequence);
+                self.granted(now, (group, &client), asked, !conversation.abandoned, frame)?;
             }
             (Kind::DeleteTopic { topic, era }, _) if succeeded && self.topics[topic].era == era => {
                 self.topics[topic].forget(false);
@@ -247,9 +255,9 @@ impl Model {
     fn granted(
         &mut self,
         now: Moment,
-        group: usize,
-        client: &str,
-        asked: Moment,
+        (group, client): (usize, &str),
+        asked: Arrival,
+        heard: bool,
         frame: &Frame,
     ) -> Verdict {
         let reply: LockReply = serde_json::from_slice(frame.body)
@@ -257,7 +265,9 @@ impl Model {
         for queue in reply.granted {
             let Some(place) = self.place(&queue.topic, queue.queue_id) else { continue };
             let queue = self.queue_mut(place).0;
-            if let Some(holder) = queue.locks.entry(group).or_default().grant(now, client, asked) {
+            if let Some(holder) =
+                queue.locks.entry(group).or_default().grant(now, client, asked, heard)
+            {
                 let detail = format!("{client} got the lock on {} that {holder} has", queue.name);
                 return Err(Rule::OneLockHolder.broken(detail));
             }

@@ -7,14 +7,17 @@ use gantry_core::{Map, Moment};
 /// Sixty seconds, less what the broker's clock may gain.
 const LEASE: Duration = Duration::from_millis(59_900);
 
+/// When a request came, and its place among those of its connection, which keep their order.
+pub(super) type Arrival = (Moment, u64);
+
 /// One client's dealings with the lock.
 #[derive(Debug, Default)]
 struct Claim {
     /// When the last request that was granted arrived, and when it was answered.
-    grant: Option<(Moment, Moment)>,
+    grant: Option<(Arrival, Moment)>,
     open_unlocks: u32,
-    /// When the last unlock had taken effect, if it ever would.
-    unlocked: Option<Moment>,
+    /// No unlock can undo a request that arrives after this.
+    unlocked: Option<Arrival>,
     /// The broker may have dropped the grant without the client's knowing.
     in_doubt: bool,
 }
@@ -22,7 +25,7 @@ struct Claim {
 impl Claim {
     fn is_binding(&self, now: Moment) -> bool {
         self.grant.is_some_and(|(asked, _)| {
-            now < asked + LEASE && self.unlocked < Some(asked) && self.open_unlocks == 0
+            now < asked.0 + LEASE && self.unlocked < Some(asked) && self.open_unlocks == 0
         }) && !self.in_doubt
     }
 }
@@ -34,10 +37,16 @@ pub(super) struct Lock {
 
 impl Lock {
     /// Takes in a grant. Returns another client that still has the lock.
-    pub(super) fn grant(&mut self, now: Moment, client: &str, asked: Moment) -> Option<&str> {
+    pub(super) fn grant(
+        &mut self,
+        now: Moment,
+        client: &str,
+        asked: Arrival,
+        heard: bool,
+    ) -> Option<&str> {
         let claim = self.claims.entry(client.into()).or_default();
         claim.grant = claim.grant.max(Some((asked, now)));
-        claim.in_doubt = false;
+        claim.in_doubt = !heard;
         if !claim.is_binding(now) {
             return None;
         }
@@ -49,13 +58,13 @@ impl Lock {
         self.claims.entry(client.into()).or_default().open_unlocks += 1;
     }
 
-    /// An unlock that is `stray` was never answered, or came on a connection that the client had
+    /// An unlock that is not `heard` was never answered, or came on a connection that the client had
     /// given up. It can undo a later lock, and the protocol gives no way to tell.
-    pub(super) fn end_unlock(&mut self, now: Moment, client: &str, stray: bool) {
+    pub(super) fn end_unlock(&mut self, now: Moment, client: &str, asked: Arrival, heard: bool) {
         let claim = &mut self.claims[client];
         claim.open_unlocks -= 1;
-        claim.unlocked = Some(now);
-        claim.in_doubt |= stray;
+        claim.unlocked = claim.unlocked.max(Some(if heard { asked } else { (now, u64::MAX) }));
+        claim.in_doubt |= !heard;
     }
 
     /// No longer counts on the grants made from `since` on.
@@ -68,7 +77,7 @@ impl Lock {
     /// Whether a client has the lock, or has good reason to think so.
     pub(super) fn entitles(&self, now: Moment, client: &str) -> bool {
         self.claims.get(client).is_some_and(|claim| {
-            let is_recent = claim.grant.is_some_and(|(asked, _)| now < asked + LEASE);
+            let is_recent = claim.grant.is_some_and(|(asked, _)| now < asked.0 + LEASE);
             claim.is_binding(now) || is_recent && (claim.in_doubt || claim.open_unlocks > 0)
         })
     }

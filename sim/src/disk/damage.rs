@@ -75,8 +75,8 @@ impl Disk {
         let names = self.directory.files().map(|(name, _)| name);
         let indexes: Vec<_> = names.filter(|name| name.kind == FileKind::Index).collect();
         let name = *indexes.choose(&mut self.random)?;
-        self.step += 1;
-        self.directory.rename(self.step, name, None).ok().map(|()| name)
+        self.directory.erase(name);
+        Some(name)
     }
 
     /// Whether flipped bits have destroyed something of which the broker has no other copy.
@@ -86,9 +86,17 @@ impl Disk {
         })
     }
 
-    /// Undoes every flip, as restoring those blocks from a backup would.
+    /// Undoes every flip, as restoring those blocks from a backup would, and deletes any index that
+    /// may have been rebuilt from a damaged segment.
     pub(crate) fn restore(&mut self) {
-        self.directory.files().for_each(|(_, inode)| inode.borrow_mut().repair(0..usize::MAX));
+        let flipped = self.directory.files().filter(|(_, inode)| inode.borrow().is_flipped());
+        for (name, inode) in flipped.map(|(name, inode)| (name, inode.clone())).collect::<Vec<_>>()
+        {
+            inode.borrow_mut().repair(0..usize::MAX);
+            if name.kind == FileKind::Log {
+                self.directory.erase(FileName { kind: FileKind::Index, ..name });
+            }
+        }
     }
 
     fn bad_copies(&self, of: FileName) -> usize {

@@ -72,6 +72,13 @@ impl Directory {
         Ok(())
     }
 
+    /// Removes a file for good, without a sync.
+    pub(super) fn erase(&mut self, name: FileName) {
+        self.visible.remove(&name);
+        self.durable.remove(&name);
+        self.unsynced.retain(|(_, change)| change.to != Some(name));
+    }
+
     fn change(&mut self, step: u64, change: Change) {
         change.apply(&mut self.visible);
         self.unsynced.push_back((step, change));

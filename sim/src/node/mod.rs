@@ -206,11 +206,10 @@ impl Node {
         self.machine.tripwires.push(Tripwire { fault: index, operations, file });
     }
 
-    /// Calls off the faults that still wait, and restores what was damaged.
+    /// Calls off the faults that still wait. Flipped bits stay, to be found or never used.
     pub(crate) fn heal(&mut self) {
         self.machine.tripwires.clear();
         self.machine.disk.disarm();
-        self.machine.disk.restore();
     }
 
     fn start(&mut self, env: &mut Env) {

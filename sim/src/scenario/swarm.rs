@@ -174,7 +174,7 @@ fn detail(random: &mut Random, mut fault: Fault, end_ms: u64) -> Fault {
         ClockForward | ClockBack => {
             fault.by = Some(Span(random.millis(100, Duration::from_hours(4).as_millis() as u64)));
         }
-        BitFlip => fault.file = Some(random.pick(StoreFile::VARIANTS)),
+        BitFlip => fault.file = random.one_in(2).then(|| random.pick(StoreFile::VARIANTS)),
         _ => {}
     }
     let meets_disk = matches!(fault.kind, Kill | PowerCut | DiskFull | WriteError | SyncError);
