@@ -23,6 +23,9 @@ pub const MAX_DEFAULT_SHARDS: u16 = 4;
 /// Read or write queues of one topic.
 pub const MAX_QUEUES: u16 = 1024;
 
+/// The longest that a message may wait, or stay invisible.
+pub const MAX_DELAY: Duration = Duration::from_secs(366 * 24 * 3600);
+
 /// A broker's settings. All its workers get the same.
 #[derive(Debug, Clone)]
 pub struct Config {
@@ -51,6 +54,8 @@ pub struct Config {
     pub auto_create_topics: bool,
     /// Whether a consumer creates its group.
     pub auto_create_groups: bool,
+    /// Delays, transactions and dead letters.
+    pub delivery: Delivery,
     /// What clients may ask for.
     pub limits: Limits,
     /// The sizes of files, buffers and caches.
@@ -90,6 +95,45 @@ pub enum WhenFull {
     Refuse,
     /// Delete the oldest messages, read or not.
     DropOldest,
+}
+
+/// Delays, transactions and dead letters.
+#[derive(Debug, Clone)]
+pub struct Delivery {
+    /// The delay of each level, from level 1 on. Retries start at level 3.
+    pub delay_levels: Vec<Duration>,
+    /// How long a transaction may stay undecided before its producers are asked.
+    pub transaction_timeout: Duration,
+    /// How long until they are asked again.
+    pub transaction_check_interval: Duration,
+    /// How often they are asked. After that the transaction is kept, undecided.
+    pub transaction_checks: u32,
+    /// How long dead letters are kept, if that is longer than other messages are.
+    pub dead_letter_retention: Duration,
+}
+
+impl Delivery {
+    /// The delay of a level, or of the nearest that there is.
+    pub fn delay_of_level(&self, level: i32) -> Duration {
+        self.delay_levels[(level.max(1) as usize).min(self.delay_levels.len()) - 1]
+    }
+}
+
+impl Default for Delivery {
+    fn default() -> Self {
+        let minutes = [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 20, 30, 60, 120].map(|minutes| 60 * minutes);
+        Self {
+            delay_levels: [1, 5, 10, 30]
+                .into_iter()
+                .chain(minutes)
+                .map(Duration::from_secs)
+                .collect(),
+            transaction_timeout: Duration::from_secs(6),
+            transaction_check_interval: Duration::from_secs(30),
+            transaction_checks: 15,
+            dead_letter_retention: Duration::from_secs(30 * 24 * 3600),
+        }
+    }
 }
 
 /// What clients may ask for. Past a limit they get a refusal that names it.
@@ -147,6 +191,7 @@ impl Default for Config {
             when_full: WhenFull::Refuse,
             auto_create_topics: true,
             auto_create_groups: true,
+            delivery: Delivery::default(),
             limits: Limits::default(),
             sizes: Sizes::default(),
         }
@@ -208,6 +253,16 @@ impl Config {
             format!("the message size must be 1 to {MAX_MESSAGE_BYTES} bytes, to fit a frame"),
         )?;
         require(!self.retention.is_zero(), "the retention must be longer than zero".into())?;
+        let Delivery { delay_levels, transaction_check_interval, transaction_checks, .. } =
+            &self.delivery;
+        require(
+            !delay_levels.is_empty() && delay_levels.iter().all(|delay| *delay <= MAX_DELAY),
+            "there must be at least one delay level, and none over a year".into(),
+        )?;
+        require(
+            !transaction_check_interval.is_zero() && *transaction_checks > 0,
+            "transactions must be checked at least once, at an interval longer than zero".into(),
+        )?;
         let Sizes { first_segment_bytes, segment_bytes, entry_bytes, reserve_bytes, .. } =
             self.sizes;
         require(

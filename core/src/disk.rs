@@ -23,7 +23,9 @@ pub enum FileKind {
     Checkpoint,
     /// A segment of a shard's log, numbered by its first position.
     Log,
-    /// The queue index of the sealed segment with the same number.
+    /// What compaction left of a segment, numbered by its first position plus its generation.
+    Kept,
+    /// The index of the sealed segment with the same number.
     Index,
     /// A file that will become the next segment.
     Spare,

@@ -4,8 +4,9 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use crate::catalog::{Catalog, Change};
-use crate::operation::{Answer, Caller, CoordinatorOp, Peer, Refusal, ShardOp};
+use crate::catalog::{Catalog, Change, GroupId};
+use crate::coordinator::Disputes;
+use crate::operation::{Answer, Caller, CoordinatorOp, Origin, Peer, Push, Refusal, ShardOp};
 use crate::store::{Identity, Listing, Usage};
 use crate::{ConnectionId, Fatal, WorkerId};
 
@@ -29,8 +30,9 @@ pub(crate) enum Letter {
         slot: u32,
         result: Result<Answer, Refusal>,
     },
-    /// Tell a consumer to share out its group's queues again.
-    Rebalance(ConnectionId, Arc<str>),
+    Push(ConnectionId, Push),
+    /// How a group's members now differ over topics, by the topic's name.
+    Disputes(GroupId, Arc<Disputes>),
     /// The store was opened: recover your shards.
     Open(Identity, Arc<Listing>),
     /// The catalog as recovered.
@@ -93,8 +95,19 @@ impl Post {
         self.send(peer.worker, Letter::Answer { slot, result });
     }
 
-    pub(crate) fn rebalance(&mut self, peer: Peer, group: Arc<str>) {
-        self.send(peer.worker, Letter::Rebalance(peer.connection, group));
+    #[inline]
+    pub(crate) fn answer_origin(&mut self, origin: Origin, result: Result<Answer, Refusal>) {
+        match origin {
+            Origin::Client(caller) => self.answer(caller, result),
+            Origin::SendBack(caller) => self.answer(caller, result.map(|_| Answer::Done)),
+            Origin::Outbox { shard, sequence } => {
+                self.ask_shard(shard, ShardOp::Moved { sequence, succeeded: result.is_ok() })
+            }
+        }
+    }
+
+    pub(crate) fn push(&mut self, peer: Peer, push: Push) {
+        self.send(peer.worker, Letter::Push(peer.connection, push));
     }
 
     pub(crate) fn has_local(&self) -> bool {

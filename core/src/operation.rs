@@ -1,17 +1,20 @@
 //! What clients can ask of the broker, and what it answers, in no wire protocol's terms.
 
-use std::fmt;
 use std::net::SocketAddr;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use crate::catalog::{GroupId, GroupSettings, Start, TopicSettings};
+use crate::catalog::{GroupId, GroupSettings, Start, TopicId, TopicSettings};
 use crate::filter::{Expression, Filter};
+use crate::message::Draft;
+pub(crate) use crate::refusal::{Quoted, Refusal};
 use crate::store::QueueKey;
+use crate::wire::Language;
 use crate::{ConnectionId, WorkerId};
 
 /// A connection, anywhere in the process.
@@ -29,10 +32,23 @@ pub(crate) struct Caller {
     pub(crate) slot: u32,
 }
 
+/// Who wants something logged, and is answered exactly once.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Origin {
+    Client(Caller),
+    /// A consumer that could not process a message.
+    SendBack(Caller),
+    /// A shard's outbox, which asks again until it hears of success.
+    Outbox {
+        shard: u8,
+        sequence: u64,
+    },
+}
+
 /// A request to the shard of one topic.
 #[derive(Debug)]
 pub(crate) enum ShardOp {
-    Append(Caller, Append),
+    Append(Origin, Append),
     Pull(Caller, Pull),
     /// With a caller, it is answered once durable.
     Commit {
@@ -51,7 +67,35 @@ pub(crate) enum ShardOp {
     Inspect(Caller, QueueKey, Inspect),
     Lock(Caller, Locks),
     Unlock(Caller, Locks),
-    /// Answer this connection's held pulls now.
+    Pop(Caller, Box<Pop>),
+    Ack {
+        caller: Caller,
+        group: GroupId,
+        queue: QueueKey,
+        offsets: Vec<u64>,
+    },
+    Hide(Caller, Hide),
+    Search(Caller, Box<Search>),
+    /// The message at a locator, if it is of this topic.
+    View {
+        caller: Caller,
+        locator: u64,
+        topic: Option<String>,
+    },
+    SendBack(Caller, Box<SendBack>),
+    Recall(Caller, Box<RecallTimer>),
+    EndTransaction(Caller, Box<Decision>),
+    /// The producer to ask about a half message, if one is connected.
+    Check {
+        locator: u64,
+        producer: Option<Peer>,
+    },
+    /// How an append from this shard's outbox went.
+    Moved {
+        sequence: u64,
+        succeeded: bool,
+    },
+    /// Answer this connection's held pulls and pops now.
     Release(Peer),
 }
 
@@ -64,16 +108,29 @@ pub(crate) struct Append {
     pub(crate) born_ms: i64,
     pub(crate) born_host: SocketAddr,
     pub(crate) messages: SmallVec<[Draft; 1]>,
+    /// Boxed, since most sends have none.
+    pub(crate) terms: Option<Box<Terms>>,
 }
 
-/// One message, checksummed by the worker that received it.
+/// What makes a send other than plain. Only a single message may wait.
+#[derive(Debug, Default)]
+pub(crate) struct Terms {
+    pub(crate) delay: Option<Delay>,
+    pub(crate) transaction: Option<Transaction>,
+    /// The producer's id for the send, if the topic stores each only once.
+    pub(crate) unique_key: Option<Box<[u8]>>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Delay {
+    For(Duration),
+    UntilMs(i64),
+}
+
 #[derive(Debug)]
-pub(crate) struct Draft {
-    pub(crate) flag: i32,
-    pub(crate) body: Bytes,
-    pub(crate) body_crc: u32,
-    pub(crate) properties: Bytes,
-    pub(crate) tag_hash: u32,
+pub(crate) struct Transaction {
+    pub(crate) producer_group: Arc<str>,
+    pub(crate) first_check_after: Duration,
 }
 
 #[derive(Debug)]
@@ -82,12 +139,48 @@ pub(crate) struct Pull {
     pub(crate) broadcast: bool,
     pub(crate) queue: QueueKey,
     pub(crate) offset: i64,
+    pub(crate) wish: Wish,
+}
+
+/// What a consumer wants at once.
+#[derive(Debug, Clone)]
+pub(crate) struct Wish {
     pub(crate) filter: Filter,
     pub(crate) max_messages: usize,
     /// Exceeded only by a single message.
     pub(crate) max_bytes: usize,
-    /// How long to wait if there is nothing new.
+    /// How long to wait if there is nothing.
     pub(crate) hold: Duration,
+}
+
+/// A request for messages that the broker then keeps from the rest of the group for a while.
+#[derive(Debug)]
+pub(crate) struct Pop {
+    pub(crate) group: GroupId,
+    pub(crate) topic: TopicId,
+    /// `None` for any.
+    pub(crate) queue_id: Option<u16>,
+    pub(crate) wish: Wish,
+    pub(crate) invisible: Duration,
+    /// Where a group starts that has neither an offset nor a subscription.
+    pub(crate) start: Start,
+    /// Nothing is taken from a queue while any of its messages is out.
+    pub(crate) ordered: bool,
+    /// The same in a repeat of an ordered pop whose reply was lost.
+    pub(crate) attempt: Option<Arc<str>>,
+}
+
+/// A change of how long a popped message stays invisible.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Hide {
+    pub(crate) group: GroupId,
+    pub(crate) queue: QueueKey,
+    pub(crate) offset: u64,
+    /// That of the pop or the last change.
+    pub(crate) token: i64,
+    pub(crate) invisible: Duration,
+    /// This delivery is not to count as an attempt.
+    pub(crate) forgive: bool,
 }
 
 /// A question about a queue itself.
@@ -109,21 +202,85 @@ pub(crate) struct Locks {
     pub(crate) queues: Vec<QueueKey>,
 }
 
-/// A request to the owner of the catalog and of group membership.
+#[derive(Debug)]
+pub(crate) struct Search {
+    pub(crate) topic: TopicId,
+    pub(crate) key: String,
+    pub(crate) times_ms: RangeInclusive<i64>,
+    pub(crate) max_messages: usize,
+}
+
+#[derive(Debug)]
+pub(crate) struct SendBack {
+    pub(crate) locator: u64,
+    pub(crate) group: GroupId,
+    /// Negative for a dead letter, and 0 for the group's back-off.
+    pub(crate) delay_level: i32,
+    pub(crate) max_retries: Option<i32>,
+    /// The id by which the consumer knows the message.
+    pub(crate) offset_id: Vec<u8>,
+}
+
+#[derive(Debug)]
+pub(crate) struct RecallTimer {
+    pub(crate) locator: u64,
+    pub(crate) topic: TopicId,
+    pub(crate) unique_key: String,
+}
+
+#[derive(Debug)]
+pub(crate) struct Decision {
+    pub(crate) locator: u64,
+    /// What the send's answer gave as the half message's offset.
+    pub(crate) token: u64,
+    pub(crate) producer_group: String,
+    pub(crate) commit: bool,
+}
+
+/// A request to the owner of the catalog and of who is connected.
 #[derive(Debug)]
 pub(crate) enum CoordinatorOp {
     Edit(Caller, Edit),
-    Heartbeat(Caller, Heartbeat),
-    /// Ends the connection's membership of one group, or of all.
-    Leave(Peer, Option<GroupId>),
+    /// Appends to a group's topic that has yet to be made, with this many queues.
+    AppendToNew {
+        origin: Origin,
+        topic: String,
+        queues: u16,
+        append: Box<Append>,
+    },
+    Heartbeat(Caller, Box<Heartbeat>),
+    /// A connection has shown by a send that it has this role.
+    Introduce(Peer, Role),
+    /// Ends one role of a connection, or all.
+    Leave(Peer, Option<Role>),
     /// With `wait`, an empty group is not reported while its members may not have heard of a restart.
     Members {
         caller: Caller,
         group: GroupId,
         wait: bool,
     },
+    Describe(Caller, GroupId),
+    FindProducer {
+        producer_group: Arc<str>,
+        shard: u8,
+        locator: u64,
+    },
+    /// Hands a reply to the client that waits for it.
+    Relay {
+        caller: Caller,
+        client: String,
+        reply: Bytes,
+    },
     /// A worker's copy of the catalog has reached this version.
     Seen(WorkerId, u64),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Role {
+    Consumer(GroupId),
+    Producer(Arc<str>),
+    /// The client with this id, to which replies may be sent.
+    Client(Arc<str>),
 }
 
 /// A change to the catalog, answered once every worker sees it.
@@ -135,6 +292,12 @@ pub(crate) enum Edit {
     /// The attributes are edits to those that there are.
     PutTopic(String, TopicSettings),
     PutGroup(String, GroupSettings),
+    /// Whether consumers that ask are told to pop the topic, or to pull it.
+    SetMode {
+        group: String,
+        topic: String,
+        pop: bool,
+    },
     DeleteTopics(Vec<String>),
     DeleteGroups {
         names: Vec<String>,
@@ -144,33 +307,73 @@ pub(crate) enum Edit {
 
 #[derive(Debug)]
 pub(crate) struct Heartbeat {
-    pub(crate) client: Arc<str>,
+    pub(crate) client: Arc<Client>,
+    pub(crate) producer_groups: Vec<String>,
     pub(crate) groups: Vec<Membership>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Client {
+    pub(crate) id: Arc<str>,
+    pub(crate) address: SocketAddr,
+    pub(crate) language: Language,
+    pub(crate) version: i32,
 }
 
 #[derive(Debug)]
 pub(crate) struct Membership {
     pub(crate) group: String,
     pub(crate) broadcast: bool,
+    /// Its application pulls for itself.
+    pub(crate) pulls: bool,
     pub(crate) start: Start,
-    /// Each topic with its filter and that filter's version.
-    pub(crate) topics: Vec<(String, Expression, i64)>,
+    /// Sorted by topic.
+    pub(crate) interests: Vec<Interest>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Interest {
+    pub(crate) topic: String,
+    pub(crate) expression: Expression,
+    pub(crate) filter: Filter,
+    pub(crate) version: i64,
+}
+
+/// What a client is sent without having asked.
+#[derive(Debug)]
+pub(crate) enum Push {
+    /// Share out this group's queues again.
+    Rebalance(Arc<str>),
+    /// Decide on this half message, which is in wire form.
+    Check { message: Bytes, token: u64 },
+    /// The reply, in wire form, to a request that it sent. The caller hears whether it was taken.
+    Reply(Caller, Bytes),
 }
 
 #[derive(Debug)]
 pub(crate) enum Answer {
     Done,
-    Appended {
-        queue_id: u16,
-        first_offset: u64,
-        locators: SmallVec<[u64; 1]>,
-    },
+    Appended(Receipt),
     Pulled(Pulled),
+    Popped(Popped),
+    /// The token that a popped message has now.
+    Token(i64),
+    /// In wire form.
+    Messages(Vec<Bytes>),
     Offset(u64),
     /// The store time of a message, if there is one.
     Time(Option<i64>),
     Locked(Vec<QueueKey>),
     Members(Vec<Arc<str>>),
+    Described(Box<Description>),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Receipt {
+    pub(crate) queue_id: u16,
+    /// A timer has none yet and gives 0. A half message gives its token.
+    pub(crate) first_offset: u64,
+    pub(crate) locators: SmallVec<[u64; 1]>,
 }
 
 #[derive(Debug)]
@@ -193,66 +396,21 @@ pub(crate) enum Found {
     OutOfRange,
 }
 
-/// Why a request was not carried out. The text is for the client's user.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Refusal {
-    #[error("{0}")]
-    Invalid(String),
-    #[error("{0}")]
-    BadMessage(String),
-    #[error("{0}")]
-    BadFilter(String),
-    #[error("{0}")]
-    Forbidden(String),
-    #[error("{0}")]
-    Unsupported(String),
-    #[error("{0}")]
-    NoTopic(String),
-    #[error("{0}")]
-    NoGroup(String),
-    /// It may work later: the broker is full, busy or stopping.
-    #[error("{0}")]
-    Unavailable(String),
-    #[error("{0}")]
-    Failed(String),
-    #[error("the group has no offset in this queue")]
-    NoOffset,
-    #[error("the group has no subscription to this topic; a heartbeat gives it one")]
-    NoSubscription,
-    #[error("the pull is for a newer subscription than the last heartbeat had")]
-    StaleSubscription,
+/// Messages of one queue, or none.
+#[derive(Debug, Default)]
+pub(crate) struct Popped {
+    pub(crate) queue_id: u16,
+    /// Each with its offset, in wire form and with its earlier deliveries counted.
+    pub(crate) messages: Vec<(u64, Bytes)>,
+    /// The time of the pop, which a change of invisibility must name.
+    pub(crate) token: i64,
+    /// How many of the queue's messages nobody has popped yet.
+    pub(crate) backlog: u64,
 }
 
-impl Refusal {
-    pub(crate) fn no_topic(name: &str) -> Self {
-        Self::NoTopic(format!("the topic {} does not exist", Quoted(name)))
-    }
-
-    pub(crate) fn no_group(name: &str) -> Self {
-        Self::NoGroup(format!("the group {} does not exist", Quoted(name)))
-    }
-
-    pub(crate) fn disk_full() -> Self {
-        Self::Unavailable("the broker's disk is full".into())
-    }
-
-    pub(crate) fn stopping() -> Self {
-        Self::Unavailable("the broker is stopping".into())
-    }
-}
-
-impl From<crate::store::Unreadable> for Refusal {
-    fn from(error: crate::store::Unreadable) -> Self {
-        Self::Failed(error.to_string())
-    }
-}
-
-/// A client's text, made short and harmless for a remark or a log line.
-pub(crate) struct Quoted<'a>(pub(crate) &'a str);
-
-impl fmt::Display for Quoted<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let shown = &self.0[..self.0.floor_char_boundary(255)];
-        write!(f, "{shown:?}{}", if shown.len() < self.0.len() { "..." } else { "" })
-    }
+/// A group's members, and what is wrong with them.
+#[derive(Debug)]
+pub(crate) struct Description {
+    pub(crate) members: Vec<(Arc<Client>, Arc<Membership>)>,
+    pub(crate) findings: Vec<String>,
 }

@@ -106,6 +106,44 @@ pub enum Mark {
     BadFrameCloses,
     /// A connection was closed for its silence.
     SilentConnectionClosed,
+    /// A mostly dead segment was compacted.
+    SegmentCompacted,
+    /// A message was looked for by its locator in a compacted segment.
+    LoadFromCompacted,
+    /// A segment was compacted or deleted while a consumer was reading it.
+    ReadOvertaken,
+    /// A shard noticed a step of the wall clock.
+    ClockStepped,
+    /// Timers were taken from a sealed segment's index file.
+    TimersReadFromDisk,
+    /// Firing went back to the last committed timer.
+    TimersRewound,
+    /// A timer for an instant was put off, since the wall clock was set back.
+    TimerWaitsForWallClock,
+    /// A recalled timer came due.
+    RecalledTimerSkipped,
+    /// A transaction that was decided already got another decision.
+    LateDecision,
+    /// A check-back found no producer to ask.
+    NoProducerToCheck,
+    /// A transaction was asked about for the last time.
+    ChecksRanOut,
+    /// A repeated send was answered with the first one's result.
+    DuplicateSend,
+    /// A send-back made a dead letter.
+    RetriesRanOut,
+    /// A shard was sent a move that it had taken before.
+    MoveRepeated,
+    /// A pop delivered a message again.
+    PopRedelivers,
+    /// Another pop claimed the messages that one had read.
+    PopOvertaken,
+    /// A popped message became a dead letter.
+    PopAttemptsRanOut,
+    /// A member was kept from passing a message that the one taking over wants.
+    DisplacedMemberStopped,
+    /// A message that only another member wants became a dead letter.
+    ContestedMessageParked,
 }
 
 thread_local! {
@@ -153,6 +191,26 @@ pub enum Bug {
     DeleteUnread,
     /// Sends are accepted however many are waiting for the disk.
     IgnoreBackpressure,
+    /// That timers have fired is not logged.
+    ForgetFiredTimers,
+    /// Timers follow the wall clock's steps.
+    TrustWallClock,
+    /// A recalled timer fires.
+    IgnoreRecall,
+    /// Compaction takes pending timers for dead.
+    CompactionDropsTimers,
+    /// A transaction's decision is checked only against what is committed.
+    CommitTwice,
+    /// A send is checked only against those that are committed.
+    DeduplicateOnlyCommitted,
+    /// A message that is out of retries is retried.
+    RetryForEver,
+    /// A repeated move between shards is stored again.
+    MoveTwice,
+    /// Acknowledgements of popped messages are not logged.
+    ForgetAcks,
+    /// A member's filter passes over messages that another member wants.
+    SkipWhatOthersWant,
 }
 
 #[cfg(feature = "planted-bugs")]

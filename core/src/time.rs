@@ -11,6 +11,9 @@ impl Moment {
     /// The clock's origin.
     pub const ZERO: Self = Self(0);
 
+    /// A deadline that never comes.
+    pub(crate) const NEVER: Self = Self(u64::MAX);
+
     /// The time from the clock's origin to this moment.
     pub const fn elapsed(self) -> Duration {
         Duration::from_nanos(self.0)
@@ -18,7 +21,7 @@ impl Moment {
 
     /// The earliest of some deadlines, any of which may be unset.
     pub fn earliest(deadlines: impl IntoIterator<Item = Option<Self>>) -> Option<Self> {
-        deadlines.into_iter().flatten().min()
+        deadlines.into_iter().flatten().min().filter(|at| *at != Self::NEVER)
     }
 }
 

@@ -66,6 +66,7 @@ impl Worker {
             now,
             random: SeedableRng::seed_from_u64(seed),
             catalog: Default::default(),
+            disputes: Default::default(),
             usage: Vec::new(),
             filters: Default::default(),
             post: Post::new(id, config.workers),
@@ -250,7 +251,11 @@ impl Worker {
                     self.coordinator.as_mut().zip(self.shards.get_mut(&0)).expect("it is here");
                 coordinator.handle(op, shard, cx);
             }
-            Letter::Rebalance(connection, group) => self.front.rebalance(connection, &group),
+            Letter::Push(connection, push) => self.front.push(connection, push, cx),
+            Letter::Disputes(group, disputes) if disputes.is_empty() => {
+                drop(cx.disputes.swap_remove(&group))
+            }
+            Letter::Disputes(group, disputes) => drop(cx.disputes.insert(group, disputes)),
             Letter::Open(identity, files) => self.open(identity, &files),
             Letter::Catalog(catalog) => {
                 (cx.catalog, self.has_catalog) = (*catalog, true);

@@ -2,12 +2,14 @@
 //! that it updates with the same changes in the same order.
 
 pub(crate) mod names;
+mod policy;
 mod settings;
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use policy::Policy;
 pub(crate) use settings::{Attributes, GroupSettings, TopicSettings};
 
 use crate::Map;
@@ -28,6 +30,8 @@ pub(crate) struct Topic {
     pub(crate) shard: u8,
     pub(crate) created_ms: i64,
     pub(crate) settings: TopicSettings,
+    /// What its attributes say.
+    pub(crate) policy: Policy,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -36,6 +40,8 @@ pub(crate) struct Group {
     pub(crate) name: Arc<str>,
     /// `None` once it was deleted with its offsets kept, which it gets back if it is made again.
     pub(crate) settings: Option<GroupSettings>,
+    /// The topics that its members are told to pop, if they ask.
+    pub(crate) pop_topics: std::collections::BTreeSet<String>,
 }
 
 /// What a group asked of a topic, which need not exist yet.
@@ -146,7 +152,14 @@ impl Catalog {
         // Retry topics alternate with users' topics, and must not leave those all on one shard.
         let turn = if names::is_group_topic(name) { id.0 } else { self.user_topics_made };
         let shard = (turn % u32::from(shards)) as u8;
-        Topic { id, name: name.into(), shard, created_ms: now_ms, settings }
+        Topic {
+            id,
+            name: name.into(),
+            shard,
+            created_ms: now_ms,
+            settings,
+            policy: Policy::default(),
+        }
     }
 
     /// The id of the group of this name, or else one that no group has, and that owns nothing.

@@ -29,13 +29,26 @@ pub(crate) fn retry_topic(group: &str) -> String {
     format!("{RETRY_PREFIX}{group}")
 }
 
+pub(crate) fn dead_letter_topic(group: &str) -> String {
+    format!("{DEAD_LETTER_PREFIX}{group}")
+}
+
+/// The group whose retry topic this is.
+pub(crate) fn retried_group(topic: &str) -> Option<&str> {
+    topic.strip_prefix(RETRY_PREFIX)
+}
+
+pub(crate) fn is_dead_letter_topic(topic: &str) -> bool {
+    topic.starts_with(DEAD_LETTER_PREFIX)
+}
+
 pub(crate) fn is_retry_topic(topic: &str) -> bool {
     topic.starts_with(RETRY_PREFIX)
 }
 
 /// Whether the topic belongs to a group: its retries or its dead letters.
 pub(crate) fn is_group_topic(topic: &str) -> bool {
-    is_retry_topic(topic) || topic.starts_with(DEAD_LETTER_PREFIX)
+    is_retry_topic(topic) || is_dead_letter_topic(topic)
 }
 
 /// Whether the group is one that RocketMQ's tools read with, and that nothing is owed to.
@@ -79,7 +92,7 @@ pub(crate) fn implied_topic(name: &str, config: &Config) -> Option<TopicSettings
             return Some(TopicSettings { perm, ..TopicSettings::with_queues(8) });
         }
         "BenchmarkTest" => 1024,
-        "SELF_TEST_TOPIC" => 1,
+        "SELF_TEST_TOPIC" | "RMQ_SYS_TRACE_TOPIC" => 1,
         _ if name == config.cluster_name => 16,
         _ if name == config.broker_name || is_reply_topic => 1,
         _ if is_retry_topic(name) && config.auto_create_groups && check_topic(name).is_ok() => 1,

@@ -2,10 +2,11 @@
 //! JSON, so a field may only be added at the end.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::MAX_QUEUES;
+use crate::config::{MAX_DELAY, MAX_QUEUES};
 use crate::operation::Refusal;
 use crate::wire::code::perm;
 
@@ -60,7 +61,7 @@ pub(crate) struct GroupSettings {
     pub(crate) consume_broadcast_enable: bool,
     consume_message_orderly: bool,
     pub(crate) retry_queue_nums: u16,
-    retry_max_times: i32,
+    pub(crate) retry_max_times: i32,
     group_retry_policy: RetryPolicy,
     broker_id: i64,
     which_broker_when_consume_slowly: i64,
@@ -91,6 +92,22 @@ impl Default for GroupSettings {
 }
 
 impl GroupSettings {
+    /// The wait after this many retries, if the group has a policy of its own.
+    pub(crate) fn back_off(&self, retries: u32) -> Option<Duration> {
+        let policy = &self.group_retry_policy;
+        let ms = match (policy.kind, &policy.exponential_retry_policy) {
+            // The list is read as the delay levels are, from its third step.
+            (RetryKind::Customized, _) => {
+                let steps = &policy.customized_retry_policy.as_ref()?.next;
+                *steps.get(retries as usize + 2).or(steps.last())?
+            }
+            (RetryKind::Exponential, curve) => {
+                let RetryCurve { initial, max, multiplier } = curve.clone().unwrap_or_default();
+                initial.saturating_mul(multiplier.saturating_pow(retries)).min(max)
+            }
+        };
+        Some(Duration::from_millis(ms).min(MAX_DELAY))
+    }
     pub(crate) fn validate(&self) -> Result<(), Refusal> {
         let steps = self.group_retry_policy.customized_retry_policy.as_ref();
         if steps.is_some_and(|steps| steps.next.len() > MAX_RETRY_STEPS) {
@@ -128,10 +145,17 @@ struct RetrySteps {
 
 /// Delays in milliseconds.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 struct RetryCurve {
     initial: u64,
     max: u64,
     multiplier: u64,
+}
+
+impl Default for RetryCurve {
+    fn default() -> Self {
+        Self { initial: 5000, max: 2 * 3600 * 1000, multiplier: 2 }
+    }
 }
 
 /// Free-form settings. In a request they are edits: `+key` sets a value, and `-key` removes it.
@@ -144,6 +168,10 @@ impl Attributes {
         let edits = text.split(',').map(str::trim).filter(|edit| !edit.is_empty());
         let pairs = edits.map(|edit| edit.split_once('=').unwrap_or((edit, "")));
         Self(pairs.map(|(key, value)| (key.trim().into(), value.trim().into())).collect())
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(key, value)| (key.as_str(), value.as_str()))
     }
 
     /// The result of taking `self` as edits to `current`.

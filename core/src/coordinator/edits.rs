@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use super::members::Joining;
 use crate::catalog::{
-    Catalog, Change, Group, GroupId, GroupSettings, Subscription, Topic, TopicSettings, names,
+    Catalog, Change, Group, GroupId, GroupSettings, Policy, Subscription, Topic, TopicSettings,
+    names,
 };
 use crate::context::Context;
-use crate::operation::{Edit, Heartbeat, Membership, Refusal};
+use crate::operation::{Edit, Interest, Membership, Refusal};
 use crate::shard::Shard;
 
 pub(super) struct Editor<'a> {
@@ -42,17 +42,31 @@ impl Editor<'_> {
             }
             Edit::DeleteGroups { names, keep_offsets } => {
                 for name in names {
-                    let Some(Group { id, name, .. }) =
-                        self.catalog.remembered_group(&name).map(Arc::as_ref)
-                    else {
-                        continue;
-                    };
-                    let emptied = Change::PutGroup(Arc::new(Group {
-                        id: *id,
-                        name: name.clone(),
+                    let Some(group) = self.catalog.remembered_group(&name) else { continue };
+                    let emptied = Group {
                         settings: None,
-                    }));
-                    self.log(if keep_offsets { emptied } else { Change::DeleteGroup(*id) });
+                        pop_topics: Default::default(),
+                        ..Group::clone(group)
+                    };
+                    self.log(if keep_offsets {
+                        Change::PutGroup(Arc::new(emptied))
+                    } else {
+                        Change::DeleteGroup(group.id)
+                    });
+                }
+                Ok(())
+            }
+            Edit::SetMode { group, topic, pop } => {
+                self.catalog.topic(&topic).ok_or_else(|| Refusal::no_topic(&topic))?;
+                let (id, _) = self.ensure_group(&group)?;
+                let mut group =
+                    Group::clone(self.catalog.group_by_id(id).expect("it was just ensured"));
+                if if pop {
+                    group.pop_topics.insert(topic)
+                } else {
+                    group.pop_topics.remove(&topic)
+                } {
+                    self.log(Change::PutGroup(Arc::new(group)));
                 }
                 Ok(())
             }
@@ -60,16 +74,15 @@ impl Editor<'_> {
     }
 
     /// One client speaks for all its groups, so one that is refused must not keep the others out.
-    pub(super) fn heartbeat(&mut self, heartbeat: Heartbeat) -> (Joining, Result<(), Refusal>) {
-        let mut joining = Joining::new(heartbeat.client);
+    pub(super) fn subscribe_all(
+        &mut self,
+        memberships: &mut Vec<Membership>,
+    ) -> Result<(), Refusal> {
         let mut result = Ok(());
-        for membership in heartbeat.groups {
-            match self.subscribe(&membership) {
-                Ok(()) => joining.add(membership),
-                Err(refusal) => result = Err(refusal),
-            }
-        }
-        (joining, result)
+        memberships.retain(|membership| {
+            self.subscribe(membership).map_err(|refusal| result = Err(refusal)).is_ok()
+        });
+        result
     }
 
     fn subscribe(&mut self, membership: &Membership) -> Result<(), Refusal> {
@@ -80,7 +93,7 @@ impl Editor<'_> {
                 TopicSettings::with_queues(retry_queues),
             )?;
         }
-        for (topic, expression, version) in &membership.topics {
+        for Interest { topic, expression, version, .. } in &membership.interests {
             let (since_ms, start) = match self.catalog.subscription(group, topic) {
                 Some(logged) if logged.version >= *version => continue,
                 Some(logged) => (logged.since_ms, logged.start),
@@ -114,6 +127,7 @@ impl Editor<'_> {
     fn put_topic(&mut self, name: &str, settings: TopicSettings) -> Result<(), Refusal> {
         names::check_topic(name)?;
         settings.validate()?;
+        let policy = Policy::of(&settings.attributes)?;
         let topic = match self.catalog.topic(name) {
             Some(topic) if topic.settings == settings => return Ok(()),
             Some(topic) => Topic { settings, ..Topic::clone(topic) },
@@ -122,7 +136,7 @@ impl Editor<'_> {
                 self.catalog.new_topic(name, settings, self.cx.shards(), self.cx.now.wall_ms)
             }
         };
-        self.log(Change::PutTopic(Arc::new(topic)));
+        self.log(Change::PutTopic(Arc::new(Topic { policy, ..topic })));
         Ok(())
     }
 
@@ -144,21 +158,22 @@ impl Editor<'_> {
     fn put_group(&mut self, name: &str, settings: GroupSettings) -> Result<GroupId, Refusal> {
         names::check_group(name)?;
         settings.validate()?;
-        let id = match self.catalog.remembered_group(name) {
-            Some(group) => group.id,
+        let (id, pop_topics) = match self.catalog.remembered_group(name) {
+            Some(group) => (group.id, group.pop_topics.clone()),
             None => {
                 within(
                     self.catalog.remembered_groups().len(),
                     self.cx.config.limits.groups,
                     "groups",
                 )?;
-                self.catalog.next_group_id()
+                (self.catalog.next_group_id(), Default::default())
             }
         };
         self.log(Change::PutGroup(Arc::new(Group {
             id,
             name: name.into(),
             settings: Some(settings),
+            pop_topics,
         })));
         Ok(id)
     }

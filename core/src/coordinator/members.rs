@@ -1,14 +1,16 @@
-//! Who is in each group, and telling them when that changes. Membership belongs to a connection, so
-//! it is not logged.
+//! Who is in each consumer group, and telling them when that changes. Membership belongs to a
+//! connection, so it is not logged.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::disputes::Factions;
 use crate::Moment;
 use crate::catalog::GroupId;
 use crate::context::Context;
-use crate::operation::{Answer, Caller, Membership, Peer, Refusal};
+use crate::mail::Letter;
+use crate::operation::{Answer, Caller, Client, Description, Membership, Peer, Push, Refusal};
 use crate::probe::Mark;
 
 /// Four missed heartbeats.
@@ -28,36 +30,14 @@ fn new_topic_notices_ms() -> impl Iterator<Item = u64> {
 /// Clients that do not notice a restart announce themselves with their next heartbeat, within 30 s.
 const RESTART_GRACE: Duration = Duration::from_secs(35);
 
-/// The groups that one heartbeat names.
-#[derive(Debug)]
-pub(super) struct Joining {
-    client: Arc<str>,
-    groups: Vec<Membership>,
-    cancelled: Vec<Option<GroupId>>,
-}
-
-impl Joining {
-    pub(super) fn new(client: Arc<str>) -> Self {
-        Self { client, groups: Vec::new(), cancelled: Vec::new() }
-    }
-
-    pub(super) fn add(&mut self, membership: Membership) {
-        self.groups.push(membership);
-    }
-
-    /// The client has since left one group, or all.
-    pub(super) fn cancel(&mut self, group: Option<GroupId>) {
-        self.cancelled.push(group);
-    }
-}
-
 #[derive(Debug)]
 pub(super) struct Members {
-    members: BTreeMap<GroupId, BTreeMap<Peer, Member>>,
-    groups_of: BTreeMap<Peer, BTreeSet<GroupId>>,
+    groups: BTreeMap<GroupId, BTreeMap<Peer, Member>>,
     notices: BTreeSet<(Moment, GroupId)>,
     /// Groups whose notice of a change in members is on its way.
     changed: BTreeSet<GroupId>,
+    /// Groups whose disputes the workers have been told of.
+    disputed: BTreeSet<GroupId>,
     sweep_at: Moment,
     grace_until: Moment,
     /// Who waits for an empty group to get a member.
@@ -66,84 +46,96 @@ pub(super) struct Members {
 
 #[derive(Debug)]
 struct Member {
-    client: Arc<str>,
-    broadcast: bool,
-    topics: Vec<String>,
+    client: Arc<Client>,
+    membership: Arc<Membership>,
     expires: Moment,
+}
+
+impl Member {
+    fn is_like(&self, other: &Self) -> bool {
+        let (ours, theirs) = (self.membership.interests.iter(), other.membership.interests.iter());
+        self.client.id == other.client.id
+            && self.membership.broadcast == other.membership.broadcast
+            && ours.map(|it| (&it.topic, &it.filter)).eq(theirs.map(|it| (&it.topic, &it.filter)))
+    }
 }
 
 impl Members {
     pub(super) fn new(now: Moment) -> Self {
         Self {
-            members: BTreeMap::new(),
-            groups_of: BTreeMap::new(),
+            groups: BTreeMap::new(),
             notices: BTreeSet::new(),
             changed: BTreeSet::new(),
+            disputed: BTreeSet::new(),
             sweep_at: now,
             grace_until: now + RESTART_GRACE,
             asking: Vec::new(),
         }
     }
 
-    pub(super) fn join(&mut self, peer: Peer, joining: Joining, cx: &mut Context) {
-        for Membership { group, broadcast, topics, .. } in joining.groups {
-            let Some(group) = cx.catalog.group(&group).map(|group| group.id) else { continue };
-            if joining.cancelled.iter().any(|left| left.is_none_or(|left| left == group)) {
-                continue;
-            }
-            let mut topics: Vec<_> = topics.into_iter().map(|(topic, ..)| topic).collect();
-            topics.sort_unstable();
-            let expires = cx.now.monotonic + MEMBER_TIMEOUT;
-            let member = Member { client: joining.client.clone(), broadcast, topics, expires };
-            let members = self.members.entry(group).or_default();
-            let known = members
-                .get(&peer)
-                .is_some_and(|old| (&old.client, &old.topics) == (&member.client, &member.topics));
-            members.insert(peer, member);
-            if !known {
-                self.groups_of.entry(peer).or_default().insert(group);
-                self.members_changed(group, cx.now.monotonic);
-                self.answer_asking(|(asked, _)| *asked == group, cx);
-            }
+    pub(super) fn join(
+        &mut self,
+        peer: Peer,
+        group: GroupId,
+        client: Arc<Client>,
+        membership: Membership,
+        cx: &mut Context,
+    ) {
+        let member = Member {
+            client,
+            membership: Arc::new(membership),
+            expires: cx.now.monotonic + MEMBER_TIMEOUT,
+        };
+        let members = self.groups.entry(group).or_default();
+        let is_known = members.get(&peer).is_some_and(|old| old.is_like(&member));
+        members.insert(peer, member);
+        if !is_known {
+            self.members_changed(group, cx);
+            self.answer_asking(|(asked, _)| *asked == group, cx);
         }
     }
 
-    pub(super) fn leave(&mut self, peer: Peer, only: Option<GroupId>, cx: &mut Context) {
-        if only.is_none() {
-            self.answer_asking(|(_, caller)| caller.peer == peer, cx);
+    pub(super) fn leave(&mut self, peer: Peer, group: GroupId, cx: &mut Context) {
+        let Some(members) =
+            self.groups.get_mut(&group).filter(|members| members.contains_key(&peer))
+        else {
+            return;
+        };
+        members.remove(&peer);
+        if members.is_empty() {
+            self.groups.remove(&group);
         }
-        let Some(mut groups) = self.groups_of.remove(&peer) else { return };
-        for group in groups.extract_if(.., |group| only.is_none_or(|only| only == *group)) {
-            let members = self.members.entry(group).or_default();
-            members.remove(&peer);
-            if members.is_empty() {
-                self.members.remove(&group);
-            }
-            self.members_changed(group, cx.now.monotonic);
-        }
-        if !groups.is_empty() {
-            self.groups_of.insert(peer, groups);
-        }
+        self.members_changed(group, cx);
+    }
+
+    /// Answers what a connection that has closed was waiting for.
+    pub(super) fn hung_up(&mut self, peer: Peer, cx: &mut Context) {
+        self.answer_asking(|(_, caller)| caller.peer == peer, cx);
     }
 
     pub(super) fn list(&mut self, caller: Caller, group: GroupId, wait: bool, cx: &mut Context) {
-        let result = match self.members.get(&group) {
-            None if wait && cx.now.monotonic < self.grace_until => {
+        let result = match self.groups.contains_key(&group) {
+            false if wait && cx.now.monotonic < self.grace_until => {
                 return self.asking.push((group, caller));
             }
-            None => Err(Refusal::Failed("the group has no members".into())),
-            Some(members) => {
-                // A client that has reconnected is here twice until its old socket is found dead.
-                let clients: BTreeSet<_> =
-                    members.values().map(|member| member.client.clone()).collect();
-                Ok(Answer::Members(clients.into_iter().collect()))
-            }
+            false => Err(Refusal::NoMembers),
+            true => Ok(Answer::Members(self.factions(group).list_for(caller.peer))),
         };
         cx.post.answer(caller, result);
     }
 
+    pub(super) fn describe(&self, group: GroupId) -> Result<Answer, Refusal> {
+        let members = self.groups.get(&group).ok_or(Refusal::NoMembers)?.values();
+        let members =
+            members.map(|member| (member.client.clone(), member.membership.clone())).collect();
+        Ok(Answer::Described(Box::new(Description {
+            members,
+            findings: self.factions(group).findings(),
+        })))
+    }
+
     pub(super) fn topic_appeared(&mut self, group: GroupId, now: Moment) {
-        if self.members.contains_key(&group) {
+        if self.groups.contains_key(&group) {
             Mark::TopicAfterConsumer.hit();
             let delays = new_topic_notices_ms().map(Duration::from_millis);
             self.notices.extend(delays.map(|delay| (now + COALESCE + delay, group)));
@@ -155,14 +147,14 @@ impl Members {
         if self.sweep_at <= now {
             self.sweep_at = now + SWEEP_INTERVAL;
             let all = self
-                .members
+                .groups
                 .iter()
                 .flat_map(|(group, members)| members.iter().map(move |member| (*group, member)));
             let silent = all.filter(|(_, (_, member))| member.expires <= now);
             for (group, peer) in silent.map(|(group, (peer, _))| (group, *peer)).collect::<Vec<_>>()
             {
                 Mark::MemberTimedOut.hit();
-                self.leave(peer, Some(group), cx);
+                self.leave(peer, group, cx);
             }
         }
         if self.grace_until <= now {
@@ -179,29 +171,47 @@ impl Members {
     pub(super) fn deadline(&self) -> Option<Moment> {
         Moment::earliest([
             self.notices.first().map(|(at, _)| *at),
-            (!self.members.is_empty()).then_some(self.sweep_at),
+            (!self.groups.is_empty()).then_some(self.sweep_at),
             (!self.asking.is_empty()).then_some(self.grace_until),
         ])
     }
 
-    fn members_changed(&mut self, group: GroupId, now: Moment) {
+    fn factions(&self, group: GroupId) -> Factions<'_> {
+        let members = self.groups.get(&group).into_iter().flatten();
+        Factions::of(members.map(|(peer, member)| (*peer, &*member.client, &*member.membership)))
+    }
+
+    fn members_changed(&mut self, group: GroupId, cx: &mut Context) {
+        // At once, and not with the notice: no pull may pass over what the newcomer wants.
+        let disputes = Arc::new(self.factions(group).disputes());
+        if self.disputed.remove(&group) || !disputes.is_empty() {
+            self.disputed.extend((!disputes.is_empty()).then_some(group));
+            cx.post.broadcast(|| Letter::Disputes(group, disputes.clone()));
+        }
         if self.changed.insert(group) {
-            self.notices.insert((now + COALESCE, group));
+            self.notices.insert((cx.now.monotonic + COALESCE, group));
         }
     }
 
     fn notify(&mut self, id: GroupId, cx: &mut Context) {
-        self.changed.remove(&id);
+        let has_changed = self.changed.remove(&id);
         let Some(group) = cx.catalog.group_by_id(id) else { return };
+        for finding in self.factions(id).findings().iter().filter(|_| has_changed) {
+            tracing::warn!(group = %group.name, "{finding}");
+        }
         if group
             .settings
             .as_ref()
             .is_some_and(|settings| settings.notify_consumer_ids_changed_enable)
         {
-            for (peer, _) in
-                self.members.get(&id).into_iter().flatten().filter(|(_, member)| !member.broadcast)
+            for (peer, _) in self
+                .groups
+                .get(&id)
+                .into_iter()
+                .flatten()
+                .filter(|(_, member)| !member.membership.broadcast)
             {
-                cx.post.rebalance(*peer, group.name.clone());
+                cx.post.push(*peer, Push::Rebalance(group.name.clone()));
             }
         }
     }

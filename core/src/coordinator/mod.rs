@@ -1,19 +1,28 @@
-//! The one owner of the catalog and of group membership. It lives beside shard 0.
+//! The one owner of the catalog and of who is connected in which role. It lives beside shard 0.
 //!
 //! It answers only once every worker has seen the catalog that it decided against. So a client that
 //! hears "done" may ask any worker next.
 
+mod disputes;
 mod edits;
 mod members;
+mod roles;
 
 use std::collections::VecDeque;
 
+pub(crate) use disputes::{Dispute, Disputes};
+use rand::seq::IndexedRandom;
+
 use self::edits::Editor;
-use self::members::{Joining, Members};
+use self::members::Members;
+use self::roles::Roles;
 use crate::Moment;
-use crate::catalog::{Catalog, Topic};
+use crate::catalog::{Catalog, Topic, TopicSettings};
 use crate::context::Context;
-use crate::operation::{Answer, Caller, CoordinatorOp, Refusal};
+use crate::operation::{
+    Answer, Append, Caller, CoordinatorOp, Edit, Heartbeat, Origin, Peer, Push, Quoted, Refusal,
+    Role, ShardOp,
+};
 use crate::probe::Mark;
 use crate::shard::Shard;
 
@@ -24,17 +33,33 @@ pub(crate) struct Coordinator {
     seen: Vec<u64>,
     /// In order of version.
     waiting: VecDeque<Waiting>,
+    roles: Roles,
     members: Members,
 }
 
 #[derive(Debug)]
 struct Waiting {
     version: u64,
-    caller: Caller,
     result: Result<(), Refusal>,
+    then: Then,
+}
+
+#[derive(Debug)]
+enum Then {
+    Answer(Caller),
     /// A heartbeat takes effect only now, so that a member never hears of a rebalance, or finds
-    /// itself listed, before its subscriptions are known everywhere.
-    joining: Option<Joining>,
+    /// itself listed, before its subscriptions are known everywhere. It may have left meanwhile.
+    Join {
+        caller: Caller,
+        heartbeat: Box<Heartbeat>,
+        left: Vec<Option<Role>>,
+    },
+    Append {
+        origin: Origin,
+        topic: String,
+        queues: u16,
+        append: Box<Append>,
+    },
 }
 
 impl Coordinator {
@@ -43,6 +68,7 @@ impl Coordinator {
             decided: catalog.clone(),
             seen: vec![catalog.version(); cx.config.workers.into()],
             waiting: VecDeque::new(),
+            roles: Roles::default(),
             members: Members::new(cx.now.monotonic),
         }
     }
@@ -52,20 +78,48 @@ impl Coordinator {
         match op {
             CoordinatorOp::Edit(caller, edit) => {
                 let result = editor.edit(edit);
-                self.wait(caller, result, None);
+                self.wait(result, Then::Answer(caller));
             }
-            CoordinatorOp::Heartbeat(caller, heartbeat) => {
-                let (joining, result) = editor.heartbeat(heartbeat);
-                self.wait(caller, result, Some(joining));
+            CoordinatorOp::AppendToNew { origin, topic, queues, append } => {
+                let result = editor
+                    .edit(Edit::EnsureTopic(topic.clone(), TopicSettings::with_queues(queues)));
+                self.wait(result, Then::Append { origin, topic, queues, append });
             }
-            CoordinatorOp::Leave(peer, group) => {
-                let late = self.waiting.iter_mut().filter(|waiting| waiting.caller.peer == peer);
-                late.filter_map(|waiting| waiting.joining.as_mut())
-                    .for_each(|joining| joining.cancel(group));
-                self.members.leave(peer, group, cx);
+            CoordinatorOp::Heartbeat(caller, mut heartbeat) => {
+                let result = editor.subscribe_all(&mut heartbeat.groups);
+                self.roles.add(caller.peer, Role::Client(heartbeat.client.id.clone()));
+                for group in heartbeat.producer_groups.drain(..) {
+                    self.roles.add(caller.peer, Role::Producer(group.into()));
+                }
+                self.wait(result, Then::Join { caller, heartbeat, left: Vec::new() });
             }
+            CoordinatorOp::Introduce(peer, role) => drop(self.roles.add(peer, role)),
+            CoordinatorOp::Leave(peer, role) => self.leave(peer, role, cx),
             CoordinatorOp::Members { caller, group, wait } => {
                 self.members.list(caller, group, wait, cx)
+            }
+            CoordinatorOp::Describe(caller, group) => {
+                cx.post.answer(caller, self.members.describe(group))
+            }
+            CoordinatorOp::FindProducer { producer_group, shard, locator } => {
+                let producer = self
+                    .roles
+                    .peers(&Role::Producer(producer_group))
+                    .choose(&mut cx.random)
+                    .copied();
+                cx.post.ask_shard(shard, ShardOp::Check { locator, producer });
+            }
+            CoordinatorOp::Relay { caller, client, reply } => {
+                match self.roles.peers(&Role::Client(client.as_str().into())).last() {
+                    Some(peer) => cx.post.push(*peer, Push::Reply(caller, reply)),
+                    None => cx.post.answer(
+                        caller,
+                        Err(Refusal::Failed(format!(
+                            "the client {} is not connected",
+                            Quoted(&client)
+                        ))),
+                    ),
+                }
             }
             CoordinatorOp::Seen(worker, version) => self.seen[usize::from(worker.0)] = version,
         }
@@ -102,23 +156,62 @@ impl Coordinator {
         self.members.deadline()
     }
 
-    fn wait(&mut self, caller: Caller, result: Result<(), Refusal>, joining: Option<Joining>) {
-        self.waiting.push_back(Waiting {
-            version: self.decided.version(),
-            caller,
-            result,
-            joining,
-        });
+    fn leave(&mut self, peer: Peer, role: Option<Role>, cx: &mut Context) {
+        for waiting in &mut self.waiting {
+            if let Then::Join { caller, left, .. } = &mut waiting.then
+                && caller.peer == peer
+            {
+                left.push(role.clone());
+            }
+        }
+        if role.is_none() {
+            self.members.hung_up(peer, cx);
+        }
+        for role in self.roles.remove(peer, role.as_ref()) {
+            if let Role::Consumer(group) = role {
+                self.members.leave(peer, group, cx);
+            }
+        }
+    }
+
+    fn wait(&mut self, result: Result<(), Refusal>, then: Then) {
+        self.waiting.push_back(Waiting { version: self.decided.version(), result, then });
     }
 
     fn release(&mut self, cx: &mut Context) {
         let everywhere = self.seen.iter().copied().min().unwrap_or(0);
-        while let Some(waiting) = self.waiting.pop_front_if(|waiting| waiting.version <= everywhere)
+        while let Some(Waiting { result, then, .. }) =
+            self.waiting.pop_front_if(|waiting| waiting.version <= everywhere)
         {
-            if let Some(joining) = waiting.joining {
-                self.members.join(waiting.caller.peer, joining, cx);
+            match (then, result) {
+                (Then::Answer(caller), result) => {
+                    cx.post.answer(caller, result.map(|()| Answer::Done))
+                }
+                (Then::Join { caller, heartbeat, left }, result) => {
+                    self.join(caller.peer, *heartbeat, &left, cx);
+                    cx.post.answer(caller, result.map(|()| Answer::Done));
+                }
+                (Then::Append { origin, topic, queues, append }, Ok(())) => {
+                    cx.append_to_group_topic(origin, topic, queues, *append)
+                }
+                (Then::Append { origin, .. }, Err(refusal)) => {
+                    cx.post.answer_origin(origin, Err(refusal))
+                }
             }
-            cx.post.answer(waiting.caller, waiting.result.map(|()| Answer::Done));
+        }
+    }
+
+    fn join(&mut self, peer: Peer, heartbeat: Heartbeat, left: &[Option<Role>], cx: &mut Context) {
+        for membership in heartbeat.groups {
+            let Some(group) = cx.catalog.group(&membership.group).map(|group| group.id) else {
+                continue;
+            };
+            let role = Role::Consumer(group);
+            if !left.iter().any(|left| left.as_ref().is_none_or(|left| *left == role))
+                && self.roles.add(peer, role)
+            {
+                self.members.join(peer, group, heartbeat.client.clone(), membership, cx);
+            }
         }
     }
 }

@@ -15,12 +15,14 @@ use super::pending::Awaits;
 use crate::Map;
 use crate::catalog::{GroupId, Start, names};
 use crate::filter::{Expression, Filter};
-use crate::operation::{Answer, CoordinatorOp, Heartbeat, Locks, Membership, Refusal, ShardOp};
+use crate::operation::{
+    Answer, Client, CoordinatorOp, Heartbeat, Interest, Locks, Membership, Refusal, Role, ShardOp,
+};
 use crate::probe::Mark;
 use crate::store::QueueKey;
 use crate::wire::body::{self, ConsumeFrom, ConsumeType, ConsumerData, LockRequest, MessageModel};
 use crate::wire::code::request;
-use crate::wire::{Frame, Language};
+use crate::wire::{Frame, Head, Language};
 
 const MAX_CLIENT_ID_BYTES: usize = 1024;
 const MAX_SUBSCRIPTIONS: usize = 20_000;
@@ -76,9 +78,19 @@ impl Connection {
 impl Exchange<'_> {
     pub(super) fn heartbeat(&mut self) -> Handled {
         let heartbeat: body::Heartbeat = self.body()?;
-        let client = client_id(&heartbeat.client_id)?;
+        let Head { language, version, .. } = self.frame.head;
+        let client = Arc::new(Client {
+            id: client_id(&heartbeat.client_id)?,
+            address: self.connection.peer,
+            language,
+            version,
+        });
+        let producers = heartbeat.producer_data_set.into_iter().map(|producer| producer.group_name);
+        let producer_groups: Vec<_> =
+            producers.filter(|group| names::check_group(group).is_ok()).collect();
         let consumers = heartbeat.consumer_data_set;
         if consumers.iter().map(|consumer| 1 + consumer.subscription_data_set.len()).sum::<usize>()
+            + producer_groups.len()
             > MAX_SUBSCRIPTIONS
         {
             return Err(Refusal::Invalid(format!(
@@ -89,14 +101,13 @@ impl Exchange<'_> {
         self.connection.subscriptions.groups.clear();
         let groups: Vec<_> =
             consumers.into_iter().map(|consumer| self.subscribe(consumer)).collect();
-        if groups.is_empty() {
-            return self.succeed(b"");
-        }
+
         self.connection.is_known = true;
         let caller = self.caller(Awaits::Reply);
-        self.cx
-            .post
-            .ask_coordinator(CoordinatorOp::Heartbeat(caller, Heartbeat { client, groups }));
+        self.cx.post.ask_coordinator(CoordinatorOp::Heartbeat(
+            caller,
+            Box::new(Heartbeat { client, producer_groups, groups }),
+        ));
         self.connection
             .subscriptions
             .take_parked()
@@ -141,7 +152,16 @@ impl Exchange<'_> {
         if let Ok(name) = self.frame.text("consumerGroup") {
             self.connection.subscriptions.groups.swap_remove(name.as_ref());
             let group = self.cx.catalog.group_id_for(&name);
-            self.cx.post.ask_coordinator(CoordinatorOp::Leave(self.peer, Some(group)));
+            self.cx
+                .post
+                .ask_coordinator(CoordinatorOp::Leave(self.peer, Some(Role::Consumer(group))));
+        }
+        if let Ok(name) = self.frame.text("producerGroup") {
+            self.connection.introduced = None;
+            self.cx.post.ask_coordinator(CoordinatorOp::Leave(
+                self.peer,
+                Some(Role::Producer(name.into())),
+            ));
         }
         self.succeed(b"")
     }
@@ -154,6 +174,13 @@ impl Exchange<'_> {
         self.connection.is_known |= wait;
         let caller = self.caller(Awaits::Reply);
         self.cx.post.ask_coordinator(CoordinatorOp::Members { caller, group, wait });
+        Ok(())
+    }
+
+    pub(super) fn describe_group(&mut self) -> Handled {
+        let group = self.cx.catalog.group_id_for(&self.frame.text("consumerGroup")?);
+        let caller = self.caller(Awaits::Reply);
+        self.cx.post.ask_coordinator(CoordinatorOp::Describe(caller, group));
         Ok(())
     }
 
@@ -183,11 +210,7 @@ impl Exchange<'_> {
         if by_shard.is_empty() {
             return self.answer_now(Answer::Locked(Vec::new()));
         }
-        let caller = self.caller(Awaits::Locks {
-            shards_left: by_shard.len(),
-            granted: Vec::new(),
-            refusal: None,
-        });
+        let caller = self.caller(Awaits::several(by_shard.len()));
         let op = if self.frame.head.code == request::LOCK_QUEUES {
             ShardOp::Lock
         } else {
@@ -211,15 +234,21 @@ impl Exchange<'_> {
             (_, ConsumeFrom::First) => Start::First,
             (_, ConsumeFrom::Timestamp) => Start::Timestamp,
         };
-        let (mut filters, mut topics) = (Map::default(), Vec::new());
+        let (mut filters, mut interests) = (Map::default(), Vec::new());
         for subscription in consumer.subscription_data_set {
             let expression = Expression {
                 language: subscription.expression_type,
                 text: subscription.sub_string,
             };
             let filter = Filter::parse(&expression.language, &expression.text);
-            if filter.is_ok() && names::check_topic(&subscription.topic).is_ok() {
-                topics.push((subscription.topic.clone(), expression, subscription.sub_version));
+            if let (Ok(filter), Ok(())) = (&filter, names::check_topic(&subscription.topic)) {
+                let (topic, filter) = (subscription.topic.clone(), filter.clone());
+                interests.push(Interest {
+                    topic,
+                    expression,
+                    filter,
+                    version: subscription.sub_version,
+                });
             }
             filters.insert(subscription.topic, (filter, subscription.sub_version));
         }
@@ -227,11 +256,13 @@ impl Exchange<'_> {
             .subscriptions
             .groups
             .insert(consumer.group_name.clone(), Subscribed { broadcast, topics: filters });
-        Membership { group: consumer.group_name, broadcast, start, topics }
+        interests.sort_by(|left, right| left.topic.cmp(&right.topic));
+        let pulls = consumer.consume_type == ConsumeType::Pull;
+        Membership { group: consumer.group_name, broadcast, pulls, start, interests }
     }
 }
 
-fn client_id(id: &str) -> Result<Arc<str>, Refusal> {
+pub(super) fn client_id(id: &str) -> Result<Arc<str>, Refusal> {
     if (1..=MAX_CLIENT_ID_BYTES).contains(&id.len()) {
         return Ok(id.into());
     }

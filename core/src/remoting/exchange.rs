@@ -11,7 +11,7 @@ use crate::Service;
 use crate::catalog::{GroupId, Topic, names};
 use crate::config::MAX_FRAME_BYTES;
 use crate::context::Context;
-use crate::operation::{Caller, CoordinatorOp, Edit, Peer, Refusal};
+use crate::operation::{Caller, CoordinatorOp, Edit, Peer, Refusal, Role};
 use crate::wire::code::{reply, request};
 use crate::wire::{BadField, Frame, FrameWriter};
 
@@ -65,8 +65,10 @@ impl Exchange<'_> {
     pub(super) fn run(mut self) -> Option<Stall> {
         let verdict = self.connection.verdict.take();
         let handled = match verdict {
-            // Go clients answer even our oneway requests.
-            _ if self.frame.head.is_reply() => Ok(()),
+            _ if self.frame.head.is_reply() => {
+                self.connection.calls.answered(self.frame.head, self.cx);
+                Ok(())
+            }
             Some(refusal) => Err(refusal.into()),
             None if self.requests.stopping => Err(Refusal::stopping().into()),
             None => self.dispatch(),
@@ -88,6 +90,19 @@ impl Exchange<'_> {
         match (self.connection.service, self.frame.head.code) {
             (Broker, SEND | SEND_SHORT | SEND_BATCH) => self.send(),
             (Broker, PULL | LITE_PULL) => self.pull(),
+            (Broker, POP) => self.pop(),
+            (Broker, ACK) => self.ack(),
+            (Broker, BATCH_ACK) => self.ack_batch(),
+            (Broker, CHANGE_INVISIBLE_TIME) => self.change_invisible_time(),
+            (Broker, QUERY_ASSIGNMENT) => self.query_assignment(),
+            (Broker, SET_CONSUME_MODE) => self.set_consume_mode(),
+            (Broker, SEND_BACK) => self.send_back(),
+            (Broker, END_TRANSACTION) => self.end_transaction(),
+            (Broker, RECALL) => self.recall(),
+            (Broker, SEND_REPLY | SEND_REPLY_SHORT) => self.send_reply(),
+            (Broker, QUERY_BY_KEY) => self.query_by_key(),
+            (Broker, VIEW_MESSAGE) => self.view_message(),
+            (Broker, CONSUMER_CONNECTIONS) => self.describe_group(),
             (Broker, QUERY_OFFSET) => self.query_offset(),
             (Broker, COMMIT_OFFSET) => self.commit_offset(),
             (Broker, SEARCH_OFFSET | MAX_OFFSET | MIN_OFFSET | EARLIEST_STORE_TIME) => {
@@ -155,6 +170,14 @@ impl Exchange<'_> {
                 crate::operation::Quoted(&error.to_string())
             ))
         })
+    }
+
+    /// Tells the coordinator of a role that a send has shown the connection to have.
+    pub(super) fn introduce(&mut self, role: Role) {
+        if self.connection.introduced.as_ref() != Some(&role) {
+            (self.connection.introduced, self.connection.is_known) = (Some(role.clone()), true);
+            self.cx.post.ask_coordinator(CoordinatorOp::Introduce(self.peer, role));
+        }
     }
 
     /// Asks for a change of the catalog, whose outcome is the reply.

@@ -8,12 +8,18 @@ mod admin;
 mod consumers;
 mod exchange;
 mod inbox;
+mod located;
 mod offsets;
 mod outbox;
 mod pending;
+mod pop;
 mod pull;
+mod push;
+mod recall;
+mod replies;
 mod routes;
 mod send;
+mod terms;
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
@@ -26,10 +32,11 @@ use self::exchange::{Exchange, Stall};
 use self::inbox::{Inbox, LargeFrame, Next};
 use self::outbox::Outbox;
 use self::pending::Requests;
+use self::push::Calls;
 use crate::context::Context;
-use crate::operation::{Answer, CoordinatorOp, Peer, Refusal, ShardOp};
+use crate::operation::{Answer, CoordinatorOp, Peer, Push, Refusal, Role, ShardOp};
 use crate::probe::Mark;
-use crate::wire::{Frame, FrameError, FrameWriter, Head, code::request};
+use crate::wire::{Frame, FrameError};
 use crate::{ConnectionId, Map, Moment, Output, Service};
 
 /// A Java client gives up on a send after 3 s, and then closes its connection.
@@ -74,6 +81,9 @@ struct Connection {
     /// The answer to the request at the head of the inbox, if what it waited for was refused.
     verdict: Option<Refusal>,
     subscriptions: Subscriptions,
+    calls: Calls,
+    /// The last role that a send showed it to have.
+    introduced: Option<Role>,
     /// Requests in flight other than sends and pulls, which have limits of their own.
     other_requests: usize,
     pulls: usize,
@@ -118,6 +128,8 @@ impl Front {
             stall: None,
             verdict: None,
             subscriptions: Subscriptions::default(),
+            calls: Calls::default(),
+            introduced: None,
             other_requests: 0,
             pulls: 0,
             is_known: false,
@@ -177,16 +189,17 @@ impl Front {
         connection.note_change(id, &mut self.changed);
     }
 
-    pub(crate) fn rebalance(&mut self, id: ConnectionId, group: &str) {
-        // A client that is not reading has such notices waiting already.
-        let Some(connection) =
-            self.connections.get_mut(&id).filter(|connection| connection.outbox.len() < 1 << 20)
-        else {
-            return;
-        };
-        let head = Head::request(request::MEMBERS_CHANGED, 0).oneway().by_broker();
-        FrameWriter::new(connection.outbox.buffer(), head).text("consumerGroup", group).end();
-        connection.note_change(id, &mut self.changed);
+    pub(crate) fn push(&mut self, id: ConnectionId, push: Push, cx: &mut Context) {
+        // A client that is not reading gets no more. It rebalances by its timer, and is asked again.
+        match (self.connections.get_mut(&id).filter(|connection| !connection.is_swamped(cx)), push)
+        {
+            (Some(connection), push) => {
+                connection.push(push, cx);
+                connection.note_change(id, &mut self.changed);
+            }
+            (None, Push::Reply(caller, _)) => push::undeliverable(caller, cx),
+            (None, _) => {}
+        }
     }
 
     pub(crate) fn can_resume(&self) -> bool {
@@ -337,6 +350,7 @@ impl Front {
     fn sweep(&mut self, cx: &mut Context) {
         let mut silent = Vec::new();
         for (id, connection) in &mut self.connections {
+            connection.calls.give_up(false, cx);
             if connection.refuse_parked(None) {
                 connection.note_change(*id, &mut self.changed);
             }
@@ -355,7 +369,8 @@ impl Front {
     }
 
     fn close(&mut self, id: ConnectionId, cx: &mut Context) {
-        let Some(connection) = self.connections.swap_remove(&id) else { return };
+        let Some(mut connection) = self.connections.swap_remove(&id) else { return };
+        connection.calls.give_up(true, cx);
         self.inbox_bytes -= connection.inbox.len();
         self.large_frames -= usize::from(connection.inbox.has_large_frame());
         let peer = Peer { worker: cx.worker, connection: id };

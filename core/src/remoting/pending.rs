@@ -1,18 +1,21 @@
 //! Requests that a shard or the coordinator is working on, and the replies that their answers make.
 
+use std::time::Duration;
+
 use bytes::BytesMut;
 use slab::Slab;
 
 use super::Connection;
 use super::exchange::Stall;
+use super::pop::Assigning;
+use super::recall::Handle;
 use super::send::UniqueKey;
 use crate::ConnectionId;
 use crate::context::Context;
 use crate::operation::{Answer, Refusal};
 use crate::probe::Bug;
 use crate::store::QueueKey;
-use crate::wire::body::{self, ConsumerList, LockReply, MessageQueue};
-use crate::wire::code::{reply, request};
+use crate::wire::code::reply;
 use crate::wire::{FrameWriter, Head};
 
 /// Stock clients have a few in flight, or one per queue when they commit.
@@ -46,18 +49,36 @@ pub(super) enum Awaits {
     Send {
         bytes: usize,
         unique_key: UniqueKey,
+        recall: Option<Box<Handle>>,
     },
     Pull {
         offset: u64,
     },
-    /// An answer from each of several shards.
-    Locks {
-        shards_left: usize,
+    Pop {
+        invisible: Duration,
+        ordered: bool,
+    },
+    Hide {
+        invisible: Duration,
+        ordered: bool,
+    },
+    /// With the message's id.
+    Recall(Box<str>),
+    Assign(Box<Assigning>),
+    /// Several answers, with any queues that they lock.
+    Several {
+        left: usize,
         granted: Vec<QueueKey>,
         refusal: Option<Refusal>,
     },
     /// The change that the connection's next request needs.
     Catalog,
+}
+
+impl Awaits {
+    pub(super) fn several(answers: usize) -> Self {
+        Self::Several { left: answers, granted: Vec::new(), refusal: None }
+    }
 }
 
 impl Requests {
@@ -88,7 +109,7 @@ impl Requests {
     ) -> u32 {
         match awaits {
             Awaits::Send { bytes, .. } => self.send_bytes += bytes,
-            Awaits::Pull { .. } => {
+            Awaits::Pull { .. } | Awaits::Pop { .. } => {
                 (self.pulls, connection.pulls) = (self.pulls + 1, connection.pulls + 1)
             }
             _ => connection.other_requests += 1,
@@ -107,19 +128,20 @@ impl Requests {
             Awaits::Send { bytes, .. } => {
                 (self.send_bytes, self.shedding) = (self.send_bytes - *bytes, false)
             }
-            Awaits::Pull { .. } => self.pulls -= 1,
-            Awaits::Locks { shards_left, granted, refusal } => {
+            Awaits::Pull { .. } | Awaits::Pop { .. } => self.pulls -= 1,
+            Awaits::Several { left, granted, refusal } => {
                 match result {
                     Ok(Answer::Locked(queues)) => granted.extend(queues),
-                    other => *refusal = other.err(),
+                    Ok(_) => {}
+                    Err(error) => *refusal = Some(error),
                 }
-                *shards_left -= 1;
-                if *shards_left > 0 {
+                *left -= 1;
+                if *left > 0 {
                     return None;
                 }
                 result = refusal.take().map_or(Ok(Answer::Locked(std::mem::take(granted))), Err);
             }
-            Awaits::Reply | Awaits::Catalog => {}
+            _ => {}
         }
         Some((self.pending.remove(slot as usize), result))
     }
@@ -138,7 +160,7 @@ impl Pending {
         let Self { head, awaits, .. } = self;
         match awaits {
             Awaits::Send { .. } => {}
-            Awaits::Pull { .. } => connection.pulls -= 1,
+            Awaits::Pull { .. } | Awaits::Pop { .. } => connection.pulls -= 1,
             _ => connection.other_requests -= 1,
         }
         match (awaits, result) {
@@ -146,16 +168,37 @@ impl Pending {
                 connection.verdict = result.err();
                 return true;
             }
+            (Awaits::Assign(assigning), Err(Refusal::NoMembers)) => {
+                connection.reply_to_assign(head, &assigning, None)
+            }
             (_, Err(refusal)) => connection.refuse(head, &refusal, stopping),
             _ if head.is_oneway() || connection.hung_up => {}
-            (
-                Awaits::Send { unique_key, .. },
-                Ok(Answer::Appended { queue_id, first_offset, locators }),
-            ) => {
-                connection.reply_to_send(head, &unique_key, queue_id, first_offset, &locators);
+            (Awaits::Send { unique_key, recall, .. }, Ok(Answer::Appended(receipt))) => {
+                connection.reply_to_send(head, &receipt, &unique_key, recall.as_deref());
             }
             (Awaits::Pull { offset }, Ok(Answer::Pulled(pulled))) => {
                 connection.reply_to_pull(head, offset, pulled, cx)
+            }
+            (Awaits::Pop { invisible, ordered }, Ok(Answer::Popped(popped))) => {
+                connection.reply_to_pop(head, invisible, ordered, popped, cx)
+            }
+            (Awaits::Hide { invisible, ordered }, Ok(Answer::Token(token))) => {
+                connection.reply_to_hide(head, invisible, ordered, token)
+            }
+            (Awaits::Assign(assigning), Ok(Answer::Members(members))) => {
+                connection.reply_to_assign(head, &assigning, Some(members))
+            }
+            (Awaits::Recall(id), Ok(_)) => {
+                FrameWriter::new(connection.outbox.buffer(), head.reply(reply::SUCCESS))
+                    .text("msgId", &*id)
+                    .end()
+            }
+            (_, Ok(Answer::Messages(_))) if connection.is_swamped(cx) => {
+                connection.refuse(
+                    head,
+                    &Refusal::Unavailable("the client is not taking its replies".into()),
+                    stopping,
+                );
             }
             (_, Ok(answer)) => connection.reply(head, answer, cx),
         }
@@ -169,65 +212,8 @@ impl Connection {
             || self.other_requests >= MAX_OTHER_REQUESTS
     }
 
-    pub(super) fn reply(&mut self, head: Head, answer: Answer, cx: &Context) {
-        let frame = FrameWriter::new(self.outbox.buffer(), head.reply(reply::SUCCESS));
-        match answer {
-            Answer::Done => frame.end(),
-            Answer::Offset(offset) => frame.number("offset", offset).end(),
-            Answer::Time(time) => frame.number("timestamp", time.unwrap_or(-1)).end(),
-            Answer::Members(clients) => {
-                let consumer_id_list = clients.iter().map(|client| client.to_string()).collect();
-                frame.end_with(&body::to_json(&ConsumerList { consumer_id_list }));
-            }
-            Answer::Locked(_) if head.code == request::UNLOCK_QUEUES => frame.end(),
-            Answer::Locked(queues) => {
-                let named = queues.iter().filter_map(|queue| {
-                    let topic = cx.catalog.topic_by_id(queue.topic)?.name.to_string();
-                    Some(MessageQueue {
-                        topic,
-                        broker_name: cx.config.broker_name.clone(),
-                        queue_id: queue.id.into(),
-                    })
-                });
-                frame.end_with(&body::to_json(&LockReply { granted: named.collect() }));
-            }
-            Answer::Appended { .. } | Answer::Pulled(_) => {
-                unreachable!("sends and pulls have their own replies")
-            }
-        }
-    }
-
-    /// Replies with RocketMQ's code for the refusal, unless clients would misread any error: to
-    /// them a failed offset query means "no offset", a failed member list "no members", and for Go
-    /// a failed send-back is a success. A closed connection they all take for what it is.
-    pub(super) fn refuse(&mut self, head: Head, refusal: &Refusal, stopping: bool) {
-        let is_transient = matches!(refusal, Refusal::Unavailable(_));
-        let misread = match head.code {
-            request::QUERY_OFFSET | request::CONSUMER_LIST => is_transient,
-            request::SEND_BACK => true,
-            _ => false,
-        };
-        if misread {
-            self.must_close |= !stopping;
-            return;
-        }
-        let code = match refusal {
-            Refusal::Invalid(_) => reply::INVALID_PARAMETER,
-            Refusal::BadMessage(_) => reply::MESSAGE_ILLEGAL,
-            Refusal::BadFilter(_) => reply::SUBSCRIPTION_PARSE_FAILED,
-            Refusal::Forbidden(_) => reply::NO_PERMISSION,
-            Refusal::Unsupported(_) => reply::NOT_SUPPORTED,
-            Refusal::NoTopic(_) => reply::TOPIC_NOT_EXIST,
-            Refusal::NoGroup(_) => reply::GROUP_NOT_EXIST,
-            Refusal::Unavailable(_) => reply::SERVICE_NOT_AVAILABLE,
-            Refusal::Failed(_) => reply::SYSTEM_ERROR,
-            Refusal::NoOffset => reply::QUERY_NOT_FOUND,
-            Refusal::NoSubscription => reply::SUBSCRIPTION_NOT_EXIST,
-            Refusal::StaleSubscription => reply::SUBSCRIPTION_NOT_LATEST,
-        };
-        if !head.is_oneway() && !self.hung_up {
-            FrameWriter::with_remark(self.outbox.buffer(), head.reply(code), &refusal.to_string())
-                .end();
-        }
+    /// Whether it is so far behind that replies to requests already taken must carry no messages.
+    pub(super) fn is_swamped(&self, cx: &Context) -> bool {
+        self.outbox.len() >= 2 * cx.config.sizes.unsent_bytes
     }
 }

@@ -2,17 +2,15 @@
 
 use std::time::Duration;
 
-use bytes::BufMut;
-
 use super::Connection;
 use super::exchange::{Exchange, Handled};
 use super::pending::Awaits;
 use crate::context::Context;
-use crate::operation::{Found, Pull, Pulled, Refusal, ShardOp};
+use crate::operation::{Found, Pull, Pulled, Refusal, ShardOp, Wish};
 use crate::probe::Mark;
 use crate::store::QueueKey;
+use crate::wire::Head;
 use crate::wire::code::{pull_flag, reply};
-use crate::wire::{FrameWriter, Head, Record};
 
 const MAX_MESSAGES: usize = 1024;
 const DEFAULT_BYTES: usize = 1024 * 1024;
@@ -32,13 +30,7 @@ impl Exchange<'_> {
         let commit = frame
             .optional_number::<i64>("commitOffset")?
             .filter(|_| flags & pull_flag::COMMIT != 0);
-        let limit = self.cx.config.limits.held_pulls;
-        if self.requests.pulls() >= self.cx.share_of(limit) {
-            return Err(Refusal::Unavailable(format!(
-                "the broker has reached its limit of {limit} held pulls"
-            ))
-            .into());
-        }
+        self.admit_pull()?;
         let topic = self.readable_topic(&topic_name)?;
         let group = self.group(&group_name)?;
         let queue = QueueKey { topic: topic.id, id: queue_id };
@@ -59,18 +51,31 @@ impl Exchange<'_> {
                 .post
                 .ask_shard(topic.shard, ShardOp::Commit { caller: None, group, queue, offset });
         }
-        let pull = Pull {
-            group,
-            broadcast: self.connection.subscriptions.is_broadcast(&group_name),
-            queue,
-            offset,
+        let wish = Wish {
             filter,
             max_messages,
             max_bytes: max_bytes.map_or(DEFAULT_BYTES, |bytes| MAX_BYTES.min(bytes as usize)),
             hold: Duration::from_millis(hold_ms.unwrap_or(0).max(0) as u64),
         };
+        let pull = Pull {
+            group,
+            broadcast: self.connection.subscriptions.is_broadcast(&group_name),
+            queue,
+            offset,
+            wish,
+        };
         let caller = self.caller(Awaits::Pull { offset: offset.max(0) as u64 });
         self.cx.post.ask_shard(topic.shard, ShardOp::Pull(caller, pull));
+        Ok(())
+    }
+
+    pub(super) fn admit_pull(&self) -> Result<(), Refusal> {
+        let limit = self.cx.config.limits.held_pulls;
+        if self.requests.pulls() >= self.cx.share_of(limit) {
+            return Err(Refusal::Unavailable(format!(
+                "the broker has reached its limit of {limit} held pulls"
+            )));
+        }
         Ok(())
     }
 }
@@ -86,7 +91,7 @@ impl Connection {
         let Pulled { found, mut next, offsets } = pulled;
         let (code, messages) = match found {
             // Held pulls wake whether or not their client is reading. It can ask again when it is.
-            Found::Messages(_) if self.outbox.len() >= 2 * cx.config.sizes.unsent_bytes => {
+            Found::Messages(_) if self.is_swamped(cx) => {
                 Mark::PullDeferredForSlowReader.hit();
                 next = asked_offset;
                 (reply::PULL_RETRY_IMMEDIATELY, Vec::new())
@@ -96,24 +101,12 @@ impl Connection {
             Found::NoMatch => (reply::PULL_RETRY_IMMEDIATELY, Vec::new()),
             Found::OutOfRange => (reply::PULL_OFFSET_MOVED, Vec::new()),
         };
-        let (outbox, store_host) = (&mut self.outbox, self.store_host);
-        let lens = messages.iter().map(|message| Record::readdressed_len(message, store_host));
-        let copied: usize =
-            lens.clone().map(|len| if outbox.would_share(len) { 128 } else { len }).sum();
-        outbox.buffer().reserve(256 + copied);
-        FrameWriter::new(outbox.buffer(), head.reply(code))
-            .number("nextBeginOffset", next)
-            .number("minOffset", offsets.start)
-            .number("maxOffset", offsets.end)
-            .number("suggestWhichBrokerId", 0)
-            .end_before_body(lens.sum());
-        for message in messages {
-            let rest = Record::readdress(&message, store_host, outbox.buffer());
-            if outbox.would_share(message.len()) {
-                outbox.share(message.slice(rest..));
-            } else {
-                outbox.buffer().put_slice(&message[rest..]);
-            }
-        }
+        self.reply_with_messages(head.reply(code), messages, |frame| {
+            frame
+                .number("nextBeginOffset", next)
+                .number("minOffset", offsets.start)
+                .number("maxOffset", offsets.end)
+                .number("suggestWhichBrokerId", 0)
+        });
     }
 }

@@ -1,20 +1,25 @@
-//! Sends, single and batched.
+//! Sends: single and batched, delayed and transactional, and replies to requests.
+
+use std::borrow::Cow;
 
 use bytes::{BufMut, Bytes};
 use rand::Rng;
 use smallvec::{SmallVec, smallvec};
 
-use super::Connection;
 use super::exchange::{Exchange, Halt, Handled, Stall};
 use super::pending::Awaits;
+use super::recall::Handle;
+use super::{Connection, terms};
 use crate::catalog::{TopicSettings, names};
-use crate::filter::tag_hash;
-use crate::operation::{Append, Draft, Edit, Refusal, ShardOp};
+use crate::message::{Draft, Notable, key_hash, with_properties};
+use crate::operation::{
+    Append, CoordinatorOp, Edit, Origin, Receipt, Refusal, Role, ShardOp, Terms,
+};
 use crate::probe::Mark;
 use crate::store::QueueKey;
 use crate::wire::code::{perm, reply};
 use crate::wire::{
-    BadField, FrameWriter, Head, OffsetId, Text, batch, body_crc, properties, sys_flag,
+    BadField, FrameWriter, Head, OffsetId, Record, Text, batch, properties, sys_flag,
 };
 
 /// 4 MiB of the smallest messages that applications batch is about 25,000.
@@ -27,67 +32,136 @@ const PROPERTIES_ARENA_BYTES: usize = 16 * 1024;
 
 const REGION: &str = "DefaultRegion";
 
-/// Properties that the broker owns. A consumer that sends a message on passes them back to us.
-const BROKER_PROPERTIES: [&[u8]; 4] = [b"CLUSTER", b"MSG_REGION", b"TRACE_ON", b"POP_CK"];
+/// Release 5.0.0, from which an ordered consumer counts one retry more when it gives up.
+const COUNTS_PAST_MAX_VERSION: i32 = 413;
 
 /// The producer's id for a message, to echo in the reply. Those of stock clients have at most 56
 /// characters; a longer one is not echoed.
 pub(super) type UniqueKey = heapless::Vec<u8, 56>;
 
-/// The header's fields, which have long names in one request code and letters in the others.
-#[derive(Default)]
-struct Fields<'a> {
-    topic: Option<Text<'a>>,
+/// What a send's header says.
+struct Header<'a> {
+    topic: Cow<'a, str>,
     template: Option<Text<'a>>,
     template_queues: Option<Text<'a>>,
-    queue_id: Option<Text<'a>>,
-    sys_flag: Option<Text<'a>>,
-    born_ms: Option<Text<'a>>,
-    flag: Option<Text<'a>>,
+    queue_id: i16,
+    sys_flag: i32,
+    born_ms: i64,
+    flag: i32,
     properties: Option<Text<'a>>,
-    reconsume_times: Option<Text<'a>>,
-    batch: Option<Text<'a>>,
+    reconsume_times: i32,
+    max_reconsume_times: Option<Text<'a>>,
+    is_batch: bool,
 }
 
-impl Exchange<'_> {
+/// What is learned from a send's properties.
+#[derive(Default)]
+struct Requested {
+    unique_key: UniqueKey,
+    terms: Option<Box<Terms>>,
+    recall: Option<Box<Handle>>,
+    role: Option<Role>,
+}
+
+impl<'a> Exchange<'a> {
     pub(super) fn send(&mut self) -> Handled {
         self.admit_send()?;
-        let fields = self.send_fields();
-        let name = fields.topic.ok_or(BadField::Missing("topic"))?.to_str();
-        let sys_flag: i32 = number(fields.sys_flag, "sysFlag")?;
-        let flag = number(fields.flag, "flag")?;
-        let born_ms = number(fields.born_ms, "bornTimestamp")?;
-        let reconsume_times = number(fields.reconsume_times, "reconsumeTimes")?;
-        let queue_id: i16 = number(fields.queue_id, "queueId")?;
-        if sys_flag & sys_flag::TRANSACTION != 0 {
-            return Err(
-                Refusal::Unsupported("transactional messages are not supported".into()).into()
-            );
-        }
-        self.check_body_len(self.frame.body.len())?;
-
-        let mut unique_key = UniqueKey::new();
-        let messages = if fields.batch.is_some_and(Text::is_true) {
-            self.batch_drafts(&name)?
+        let mut header = self.send_header()?;
+        let gave_up = self.divert_dead_letter(&mut header);
+        let topic = self.cx.catalog.topic(&header.topic).map(|topic| {
+            let any_queue =
+                |_| self.cx.random.random_range(0..topic.settings.write_queue_nums.max(1));
+            let queue = QueueKey {
+                topic: topic.id,
+                id: u16::try_from(header.queue_id).unwrap_or_else(any_queue),
+            };
+            (topic.shard, queue, topic.policy.deduplication.is_some())
+        });
+        self.start_properties(header.properties.map_or(0, Text::max_len));
+        header.properties.inspect(|text| text.append_to(&mut self.requests.properties));
+        let notable = Notable::find(&self.requests.properties);
+        let mut requested = self.requested(
+            &header,
+            &notable,
+            topic.is_some_and(|(.., deduplicates)| deduplicates),
+        )?;
+        requested.terms.take_if(|_| gave_up);
+        let messages = if header.is_batch {
+            self.batch_drafts(&header.topic)?
         } else {
-            self.reserve_properties(fields.properties.map_or(0, Text::max_len));
-            fields.properties.inspect(|text| text.append_to(&mut self.requests.properties));
-            smallvec![self.draft(flag, self.frame.body, Some(&mut unique_key))?]
+            let (mut hashes, has_brokers) = (notable.hashes(), notable.has_brokers);
+            let given_key = notable
+                .unique_key
+                .is_none()
+                .then(|| format!("{:032X}", self.cx.random.random::<u128>()));
+            hashes.keys.extend(given_key.as_ref().map(|key| key_hash(key.as_bytes())));
+            let mut properties = self.finish_properties(has_brokers, given_key.as_deref());
+            if let (Some(Terms { delay: Some(_), .. }), Some((_, queue, _))) =
+                (requested.terms.as_deref(), topic)
+            {
+                let mut digits = itoa::Buffer::new();
+                properties = with_properties(
+                    &properties,
+                    &[
+                        ("REAL_TOPIC", header.topic.as_bytes()),
+                        ("REAL_QID", digits.format(queue.id).as_bytes()),
+                    ],
+                );
+            }
+            smallvec![Draft::new(
+                header.flag,
+                self.bytes.slice_ref(self.frame.body),
+                properties,
+                hashes
+            )?]
         };
         // Only now, so that a bad message makes no topic.
-        let Some(topic) = self.cx.catalog.topic(&name) else {
-            return Err(self.create_topic(&name, &fields));
-        };
-        let any_queue = |_| self.cx.random.random_range(0..topic.settings.write_queue_nums.max(1));
-        let queue =
-            QueueKey { topic: topic.id, id: u16::try_from(queue_id).unwrap_or_else(any_queue) };
-        let (shard, born_host) = (topic.shard, self.connection.peer);
-
+        let Some((shard, queue, _)) = topic else { return Err(self.create_topic(&header)) };
+        let Requested { unique_key, terms, recall, role } = requested;
+        if let Some(role) = role {
+            self.introduce(role);
+        }
         let bytes = self.bytes.len() + messages.len() * MESSAGE_OVERHEAD_BYTES;
-        let caller = self.caller(Awaits::Send { bytes, unique_key });
-        let sys_flag = sys_flag & sys_flag::OF_THE_BODY;
-        let append = Append { queue, sys_flag, reconsume_times, born_ms, born_host, messages };
-        self.cx.post.ask_shard(shard, ShardOp::Append(caller, append));
+        let caller = self.caller(Awaits::Send { bytes, unique_key, recall });
+        let Header { sys_flag, reconsume_times, born_ms, .. } = header;
+        let (sys_flag, born_host) = (sys_flag & sys_flag::OF_THE_BODY, self.connection.peer);
+        let append =
+            Append { queue, sys_flag, reconsume_times, born_ms, born_host, messages, terms };
+        self.cx.post.ask_shard(shard, ShardOp::Append(Origin::Client(caller), append));
+        Ok(())
+    }
+
+    /// A reply goes straight to the client that waits for it, and is not stored.
+    pub(super) fn send_reply(&mut self) -> Handled {
+        self.admit_send()?;
+        let (header, mut sent) = (self.send_header()?, Vec::new());
+        names::check_topic(&header.topic)?;
+        header.properties.inspect(|text| text.append_to(&mut sent));
+        let client = Notable::find(&sent)
+            .reply_to
+            .ok_or(Refusal::BadMessage("a reply needs the property REPLY_TO_CLIENT".into()))?;
+        let reply = Record {
+            queue_id: header.queue_id.max(0) as u32,
+            flag: header.flag,
+            sys_flag: header.sys_flag & sys_flag::OF_THE_BODY,
+            born_ms: header.born_ms,
+            born_host: self.connection.peer,
+            store_ms: self.cx.now.wall_ms,
+            body: self.frame.body,
+            topic: header.topic.as_bytes(),
+            properties: &with_properties(
+                &sent,
+                &[("PUSH_REPLY_TIME", self.cx.now.wall_ms.to_string().as_bytes())],
+            ),
+            ..Record::EMPTY
+        };
+        let (client, reply) = (String::from_utf8_lossy(client).into(), reply.to_bytes());
+        let caller = self.caller(Awaits::Send {
+            bytes: reply.len(),
+            unique_key: UniqueKey::new(),
+            recall: None,
+        });
+        self.cx.post.ask_coordinator(CoordinatorOp::Relay { caller, client, reply });
         Ok(())
     }
 
@@ -107,6 +181,121 @@ impl Exchange<'_> {
         Ok(())
     }
 
+    /// The fields have long names in some request codes, and letters in others.
+    #[inline]
+    fn send_header(&self) -> Result<Header<'a>, Halt> {
+        let mut fields = [None; 11];
+        for (key, value) in self.frame.fields() {
+            fields[match key {
+                b"b" | b"topic" => 0,
+                b"c" | b"defaultTopic" => 1,
+                b"d" | b"defaultTopicQueueNums" => 2,
+                b"e" | b"queueId" => 3,
+                b"f" | b"sysFlag" => 4,
+                b"g" | b"bornTimestamp" => 5,
+                b"h" | b"flag" => 6,
+                b"i" | b"properties" => 7,
+                b"j" | b"reconsumeTimes" => 8,
+                b"l" | b"maxReconsumeTimes" => 9,
+                b"m" | b"batch" => 10,
+                _ => continue,
+            }] = Some(value);
+        }
+        let [
+            topic,
+            template,
+            template_queues,
+            queue_id,
+            sys_flag,
+            born_ms,
+            flag,
+            properties,
+            reconsume_times,
+            max_reconsume_times,
+            batch,
+        ] = fields;
+        let header = Header {
+            topic: topic.ok_or(BadField::Missing("topic"))?.to_str(),
+            template,
+            template_queues,
+            queue_id: number(queue_id, "queueId")?,
+            sys_flag: number(sys_flag, "sysFlag")?,
+            born_ms: number(born_ms, "bornTimestamp")?,
+            flag: number(flag, "flag")?,
+            properties,
+            reconsume_times: number(reconsume_times, "reconsumeTimes")?,
+            max_reconsume_times,
+            is_batch: batch.is_some_and(Text::is_true),
+        };
+        self.check_body_len(self.frame.body.len())?;
+        Ok(header)
+    }
+
+    /// An ordered consumer that is out of retries sends the message to its retry topic, as does any
+    /// whose send-back failed. Tells whether this is one to become a dead letter instead.
+    #[inline]
+    fn divert_dead_letter(&self, header: &mut Header) -> bool {
+        let Some(group) = names::retried_group(&header.topic).filter(|_| !header.is_batch) else {
+            return false;
+        };
+        let settings = self.cx.catalog.group(group).and_then(|group| group.settings.as_ref());
+        let max = header.max_reconsume_times.and_then(Text::number).filter(|max: &i32| *max >= 0);
+        let max = max.or(settings.map(|settings| settings.retry_max_times)).unwrap_or(i32::MAX);
+        let gave_up = header.reconsume_times > max
+            || header.reconsume_times == max && self.frame.head.version < COUNTS_PAST_MAX_VERSION;
+        if gave_up {
+            (header.topic, header.queue_id) = (names::dead_letter_topic(group).into(), 0);
+        }
+        gave_up
+    }
+
+    #[inline]
+    fn requested(
+        &self,
+        header: &Header,
+        notable: &Notable,
+        deduplicates: bool,
+    ) -> Result<Requested, Refusal> {
+        let config = &self.cx.config;
+        // A consumer's copy of a committed message still has the property, but not the flag.
+        let is_half = notable.is_transactional
+            && header.sys_flag & sys_flag::TRANSACTION == sys_flag::PREPARED
+            && !names::is_group_topic(&header.topic);
+        let transaction = is_half.then(|| terms::transaction(notable, config)).transpose()?;
+        let delay = terms::delay(notable, config, self.cx.now.wall_ms)?;
+        if header.is_batch && (is_half || delay.is_some()) {
+            return Err(Refusal::BadMessage("a batch cannot be delayed or transactional".into()));
+        }
+        // Its first heartbeat may be half a minute away, and a check-back or a reply comes sooner.
+        let producer = transaction
+            .as_ref()
+            .map(|transaction| Role::Producer(transaction.producer_group.clone()));
+        let role = producer.or_else(|| {
+            super::consumers::client_id(str::from_utf8(notable.reply_to?).ok()?)
+                .ok()
+                .map(Role::Client)
+        });
+        let recall = notable.unique_key.filter(|_| !is_half && terms::is_recallable(notable));
+        let recall = recall.map(|key| {
+            Box::new(Handle::new(
+                &header.topic,
+                &config.broker_name,
+                delay,
+                self.cx.now.wall_ms,
+                key,
+            ))
+        });
+        let unique_key = notable.unique_key.filter(|_| deduplicates).map(Box::from);
+        Ok(Requested {
+            unique_key: notable.unique_key.and_then(|key| key.try_into().ok()).unwrap_or_default(),
+            terms: (is_half || delay.is_some() || unique_key.is_some())
+                .then(|| Box::new(Terms { delay, transaction, unique_key })),
+            recall,
+            // A request that a consumer sends on names another client than that consumer.
+            role: role.filter(|_| !notable.has_brokers || is_half),
+        })
+    }
+
     fn check_body_len(&self, len: usize) -> Result<(), Refusal> {
         match self.cx.config.limits.message_bytes {
             _ if len == 0 => Err(Refusal::BadMessage("the message's body is empty".into())),
@@ -117,16 +306,15 @@ impl Exchange<'_> {
         }
     }
 
-    fn create_topic(&mut self, name: &str, fields: &Fields) -> Halt {
+    fn create_topic(&mut self, header: &Header) -> Halt {
+        let name = &*header.topic;
         if let Err(refusal) = names::check_topic(name) {
             return refusal.into();
         }
         let config = &self.cx.config;
         let from_template = || {
-            let template = fields.template?.to_str();
-            let stored = self.cx.catalog.topic(&template).map(|topic| topic.settings.clone());
-            let template = stored.or_else(|| names::implied_topic(&template, config))?;
-            let queues = fields
+            let template = self.topic_settings(&header.template?.to_str()).ok()?;
+            let queues = header
                 .template_queues
                 .and_then(Text::number)
                 .unwrap_or(4)
@@ -137,7 +325,10 @@ impl Exchange<'_> {
             };
             (config.auto_create_topics && template.perm & perm::INHERIT != 0).then_some(settings)
         };
-        match names::implied_topic(name, config).or_else(from_template) {
+        let for_dead_letters =
+            names::is_dead_letter_topic(name).then(|| TopicSettings::with_queues(1));
+        match for_dead_letters.or_else(|| names::implied_topic(name, config)).or_else(from_template)
+        {
             Some(settings) => self.edit_first(Edit::EnsureTopic(name.into(), settings)),
             None => Refusal::no_topic(name).into(),
         }
@@ -159,14 +350,28 @@ impl Exchange<'_> {
                 || Refusal::BadMessage(format!("message {number} of the batch is cut short"));
             let item = batch::Item::parse(&mut rest).ok_or_else(cut_short)?;
             self.check_body_len(item.body.len())?;
-            self.reserve_properties(item.properties.len());
-            self.requests.properties.put_slice(item.properties);
-            drafts.push(self.draft(item.flag, item.body, None)?);
+            let notable = Notable::find(item.properties);
+            if terms::delay(&notable, &self.cx.config, self.cx.now.wall_ms)?.is_some() {
+                return Err(Refusal::BadMessage(format!(
+                    "message {number} of the batch is delayed, and no batch can be"
+                )));
+            }
+            let properties = if notable.has_brokers {
+                without_brokers(item.properties).freeze()
+            } else {
+                self.bytes.slice_ref(item.properties)
+            };
+            drafts.push(Draft::new(
+                item.flag,
+                self.bytes.slice_ref(item.body),
+                properties,
+                notable.hashes(),
+            )?);
         }
         Ok(drafts)
     }
 
-    fn reserve_properties(&mut self, len: usize) {
+    fn start_properties(&mut self, len: usize) {
         let arena = &mut self.requests.properties;
         arena.clear();
         if arena.capacity() < len + 256 {
@@ -174,88 +379,29 @@ impl Exchange<'_> {
         }
     }
 
-    /// Makes a message of `body` and the properties in the arena. Given somewhere to put its
-    /// `unique_key`, it is a single message and gets the broker's properties.
+    /// Takes a single message's properties from the arena, with the broker's added.
     #[inline]
-    fn draft(
-        &mut self,
-        flag: i32,
-        body: &[u8],
-        unique_key: Option<&mut UniqueKey>,
-    ) -> Result<Draft, Refusal> {
+    fn finish_properties(&mut self, has_brokers: bool, given_key: Option<&str>) -> Bytes {
         let arena = &mut self.requests.properties;
-        let (mut tag, mut key, mut has_broker_properties) = (None, None, false);
-        for (name, value) in properties::iter(arena) {
-            match name {
-                b"TAGS" => tag = Some(value),
-                b"UNIQ_KEY" => key = Some(value),
-                b"DELAY" if value == b"0" => {}
-                b"DELAY" | b"TIMER_DELAY_SEC" | b"TIMER_DELAY_MS" | b"TIMER_DELIVER_MS" => {
-                    return Err(Refusal::Unsupported("delayed messages are not supported".into()));
-                }
-                _ => has_broker_properties |= BROKER_PROPERTIES.contains(&name),
-            }
+        if has_brokers {
+            *arena = without_brokers(arena);
         }
-        let tag_hash = tag.map_or(0, tag_hash);
-        if let Some(unique_key) = unique_key {
-            let has_key = key.is_some();
-            *unique_key = key.and_then(|key| key.try_into().ok()).unwrap_or_default();
-            if has_broker_properties {
-                let sent = arena.split();
-                let kept =
-                    properties::iter(&sent).filter(|(name, _)| !BROKER_PROPERTIES.contains(name));
-                kept.for_each(|(name, value)| properties::put(arena, name, value));
-            }
-            properties::terminate(arena);
-            if !has_key {
-                properties::put(
-                    arena,
-                    properties::UNIQUE_KEY,
-                    format!("{:032X}", self.cx.random.random::<u128>()),
-                );
-            }
-            properties::put(arena, "CLUSTER", &self.cx.config.cluster_name);
-            properties::put(arena, "MSG_REGION", REGION);
-            properties::put(arena, "TRACE_ON", "true");
-        }
-        let properties: Bytes = arena.split().freeze();
-        if properties.len() > properties::MAX_BYTES {
-            let (len, limit) = (properties.len(), properties::MAX_BYTES);
-            return Err(Refusal::BadMessage(format!(
-                "properties of {len} bytes, with the broker's, are over the limit of {limit}"
-            )));
-        }
-        Ok(Draft {
-            flag,
-            body: self.bytes.slice_ref(body),
-            body_crc: body_crc(body),
-            properties,
-            tag_hash,
-        })
+        properties::terminate(arena);
+        given_key.inspect(|key| properties::put(arena, properties::UNIQUE_KEY, key));
+        properties::put(arena, "CLUSTER", &self.cx.config.cluster_name);
+        properties::put(arena, "MSG_REGION", REGION);
+        properties::put(arena, "TRACE_ON", "true");
+        arena.split().freeze()
     }
 }
 
-impl<'a> Exchange<'a> {
-    #[inline]
-    fn send_fields(&self) -> Fields<'a> {
-        let mut fields = Fields::default();
-        for (key, value) in self.frame.fields() {
-            *match key {
-                b"b" | b"topic" => &mut fields.topic,
-                b"c" | b"defaultTopic" => &mut fields.template,
-                b"d" | b"defaultTopicQueueNums" => &mut fields.template_queues,
-                b"e" | b"queueId" => &mut fields.queue_id,
-                b"f" | b"sysFlag" => &mut fields.sys_flag,
-                b"g" | b"bornTimestamp" => &mut fields.born_ms,
-                b"h" | b"flag" => &mut fields.flag,
-                b"i" | b"properties" => &mut fields.properties,
-                b"j" | b"reconsumeTimes" => &mut fields.reconsume_times,
-                b"m" | b"batch" => &mut fields.batch,
-                _ => continue,
-            } = Some(value);
-        }
-        fields
-    }
+/// A consumer that sends a message on passes the broker's own properties back to it.
+fn without_brokers(sent: &[u8]) -> bytes::BytesMut {
+    let mut kept = bytes::BytesMut::with_capacity(sent.len() + 256);
+    properties::iter(sent)
+        .filter(|(name, _)| !Notable::BROKERS.contains(name))
+        .for_each(|(name, value)| properties::put(&mut kept, name, value));
+    kept
 }
 
 /// A number that is 0 if it is absent.
@@ -272,23 +418,25 @@ impl Connection {
     pub(super) fn reply_to_send(
         &mut self,
         head: Head,
+        receipt: &Receipt,
         unique_key: &[u8],
-        queue_id: u16,
-        first_offset: u64,
-        locators: &[u64],
+        recall: Option<&Handle>,
     ) {
         let store_host = self.store_host;
-        let frame = FrameWriter::new(self.outbox.buffer(), head.reply(reply::SUCCESS))
+        let mut frame = FrameWriter::new(self.outbox.buffer(), head.reply(reply::SUCCESS))
             .field("msgId", |out| {
-                for (number, &locator) in locators.iter().enumerate() {
+                for (number, &locator) in receipt.locators.iter().enumerate() {
                     out.put_slice(if number == 0 { b"" } else { b"," });
                     OffsetId { store_host, locator }.encode(out);
                 }
             })
-            .number("queueId", queue_id)
-            .number("queueOffset", first_offset)
+            .number("queueId", receipt.queue_id)
+            .number("queueOffset", receipt.first_offset)
             .field("MSG_REGION", |out| out.put_slice(REGION.as_bytes()))
             .field("TRACE_ON", |out| out.put_slice(b"true"));
+        if let Some(handle) = recall {
+            frame = frame.text("recallHandle", handle.encode(receipt.locators[0]));
+        }
         if unique_key.is_empty() { frame } else { frame.text("transactionId", unique_key) }.end();
     }
 }

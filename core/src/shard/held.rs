@@ -17,13 +17,13 @@ const LAST: Caller = Caller {
 #[derive(Debug, Default)]
 pub(super) struct Held {
     /// Each with its job.
-    by_caller: BTreeMap<Caller, (QueueKey, Moment, usize)>,
+    by_caller: BTreeMap<Caller, (QueueKey, Moment, u64)>,
     by_queue: BTreeSet<(QueueKey, Caller)>,
     by_deadline: BTreeSet<(Moment, Caller)>,
 }
 
 impl Held {
-    pub(super) fn insert(&mut self, caller: Caller, queue: QueueKey, until: Moment, job: usize) {
+    pub(super) fn insert(&mut self, caller: Caller, queue: QueueKey, until: Moment, job: u64) {
         self.by_caller.insert(caller, (queue, until, job));
         self.by_queue.insert((queue, caller));
         self.by_deadline.insert((until, caller));
@@ -33,26 +33,26 @@ impl Held {
         self.by_deadline.first().map(|(until, _)| *until)
     }
 
-    pub(super) fn take_on(&mut self, queues: RangeInclusive<QueueKey>) -> Vec<usize> {
+    pub(super) fn take_on(&mut self, queues: RangeInclusive<QueueKey>) -> Vec<u64> {
         let waiting = self.by_queue.range((*queues.start(), FIRST)..=(*queues.end(), LAST));
         let callers: Vec<_> = waiting.map(|(_, caller)| *caller).collect();
         callers.into_iter().map(|caller| self.remove(caller)).collect()
     }
 
-    pub(super) fn take_one_of(&mut self, peer: Peer) -> Option<usize> {
+    pub(super) fn take_one_of(&mut self, peer: Peer) -> Option<(Caller, u64)> {
         let (caller, _) = self
             .by_caller
             .range(Caller { peer, slot: 0 }..=Caller { peer, slot: u32::MAX })
             .next()?;
-        Some(self.remove(*caller))
+        Some((*caller, self.remove(*caller)))
     }
 
-    pub(super) fn take_one_due(&mut self, now: Moment) -> Option<usize> {
+    pub(super) fn take_one_due(&mut self, now: Moment) -> Option<u64> {
         let (_, caller) = self.by_deadline.first().filter(|(until, _)| *until <= now)?;
         Some(self.remove(*caller))
     }
 
-    fn remove(&mut self, caller: Caller) -> usize {
+    fn remove(&mut self, caller: Caller) -> u64 {
         let (queue, until, job) = self.by_caller.remove(&caller).expect("the three agree");
         self.by_queue.remove(&(queue, caller));
         self.by_deadline.remove(&(until, caller));

@@ -4,28 +4,46 @@
 //! waits until the log has committed everything that the decision saw.
 
 mod append;
+mod clock;
 mod held;
+mod jobs;
+mod ledger;
 mod locks;
+mod lookup;
 mod offsets;
 mod opening;
-mod reads;
+mod pop;
+mod pull;
+mod reading;
 mod retention;
+mod retries;
+mod scheduler;
 mod state;
+mod transactions;
 
 use std::collections::VecDeque;
 
 pub(crate) use opening::Opening;
+use rand::Rng;
 
 use self::append::NextOffsets;
+use self::clock::Clock;
+use self::jobs::{Job, Jobs, Purpose};
+use self::ledger::{Ledger, Posting};
 use self::locks::Leases;
+use self::lookup::{Inspecting, Searching};
 use self::offsets::Staged;
-use self::reads::Reads;
+use self::pop::Popper;
+use self::pull::Puller;
 use self::retention::Retention;
+use self::retries::Courier;
+use self::scheduler::Scheduler;
 use self::state::{Applied, Control, Effects};
+use self::transactions::Checks;
 use crate::catalog::{Catalog, Change, GroupId, TopicId};
 use crate::context::Context;
 use crate::mail::Letter;
-use crate::operation::{Answer, Caller, Refusal, ShardOp};
+use crate::operation::{Answer, Caller, Origin, Refusal, ShardOp};
 use crate::probe::{Bug, Mark};
 use crate::store::{Budget, Log, Outcome, Room, Task, Usage, Waiter, Written, pack};
 use crate::{Fatal, Moment, Set};
@@ -41,16 +59,22 @@ pub(crate) struct Shard {
     next_offsets: NextOffsets,
     staged: Staged,
     leases: Leases,
-    reads: Reads,
+    /// The ledger with every posting that has been appended, committed or not.
+    decided: Ledger,
+    clock: Clock,
+    scheduler: Scheduler,
+    checks: Checks,
+    courier: Courier,
+    jobs: Jobs,
     retention: Retention,
-    reported: Usage,
+    reported: Option<Usage>,
     /// Reused by each apply.
     effects: Effects,
 }
 
 #[derive(Debug)]
 enum AfterCommit {
-    Answer(Caller, Answer),
+    Answer(Origin, Answer),
     /// The request needed something logged first.
     Retry(Box<ShardOp>),
 }
@@ -64,9 +88,7 @@ impl Shard {
         room: Room,
         cx: &mut Context,
     ) -> Self {
-        let reported = applied.archive.usage();
-        cx.post.broadcast(|| Letter::Usage(number, reported));
-        Self {
+        let mut shard = Self {
             number,
             budget,
             log,
@@ -75,28 +97,68 @@ impl Shard {
             next_offsets: NextOffsets::default(),
             staged: Staged::default(),
             leases: Leases::resume(&applied.state, cx.now.monotonic),
-            reads: Reads::default(),
+            decided: applied.state.ledger.clone(),
+            clock: Clock::resume(applied.state.clock_skew_ms, cx.now),
+            scheduler: Scheduler::resume(applied.archive.fired()),
+            checks: Checks::default(),
+            courier: Courier::default(),
+            jobs: Jobs::default(),
             retention: Retention::default(),
-            reported,
+            reported: None,
             effects: Effects::default(),
             applied,
-        }
+        };
+        shard.checks.plan(&shard.decided);
+        shard.report_usage(cx);
+        shard
     }
 
     #[inline]
     pub(crate) fn handle(&mut self, op: ShardOp, cx: &mut Context) {
         match op {
-            ShardOp::Append(caller, append) => self.append(caller, &append, cx),
-            ShardOp::Pull(caller, pull) => self.pull(caller, pull, cx),
+            ShardOp::Append(origin, append) => self.append(origin, &append, cx),
+            ShardOp::Pull(caller, pull) => {
+                self.start(Job::Pull(caller, Puller::new(pull, cx.now.monotonic)), cx)
+            }
             ShardOp::Commit { caller, group, queue, offset } => {
                 self.commit(caller, group, queue, offset, cx)
             }
             ShardOp::GroupOffset { caller, group, queue, or_start } => {
                 self.group_offset(caller, group, queue, or_start, cx);
             }
-            ShardOp::Inspect(caller, queue, question) => self.inspect(caller, queue, question, cx),
+            ShardOp::Inspect(caller, queue, question) => {
+                self.start(
+                    Job::Inspect(caller, Inspecting::new(queue, question, &self.applied.archive)),
+                    cx,
+                );
+            }
             ShardOp::Lock(caller, locks) => self.lock(caller, locks, cx),
             ShardOp::Unlock(caller, locks) => self.unlock(caller, &locks, cx),
+            ShardOp::Pop(caller, pop) => {
+                let popper = Popper::new(pop, cx.random.random(), cx.now.monotonic);
+                self.start(Job::Pop(caller, popper), cx);
+            }
+            ShardOp::Ack { caller, group, queue, offsets } => {
+                self.ack(caller, group, queue, offsets, cx)
+            }
+            ShardOp::Hide(caller, hide) => self.hide(caller, hide, cx),
+            ShardOp::Search(caller, search) => {
+                self.start(Job::Search(caller, Searching::new(search)), cx)
+            }
+            ShardOp::View { caller, locator, topic } => {
+                self.load(locator, Purpose::View(caller, topic), cx)
+            }
+            ShardOp::SendBack(caller, back) => {
+                self.load(back.locator, Purpose::SendBack(caller, back), cx)
+            }
+            ShardOp::Recall(caller, recall) => {
+                self.load(recall.locator, Purpose::Recall(caller, recall), cx)
+            }
+            ShardOp::EndTransaction(caller, decision) => {
+                self.end_transaction(caller, &decision, cx)
+            }
+            ShardOp::Check { locator, producer } => self.producer_found(locator, producer, cx),
+            ShardOp::Moved { sequence, succeeded } => self.moved(sequence, succeeded, cx),
             ShardOp::Release(peer) => self.release_held(peer, cx),
         }
     }
@@ -118,20 +180,20 @@ impl Shard {
                 self.apply_committed(cx);
             }
             Task::Reserve | Task::FreeSpace => self.room.complete(task, outcome, now, &mut cx.disk),
-            Task::Upkeep => {
-                archive.complete_upkeep(outcome, now);
-                self.retention.look_again();
+            Task::Upkeep | Task::Scan { .. } => {
+                archive.complete_upkeep(task, outcome, now, &mut cx.disk);
+                self.retention.upkeep_done();
             }
-            Task::Scan { offset, .. } => archive.complete_scan(offset, outcome, now, &mut cx.disk),
             Task::Page(key) => archive.complete_page(key, outcome),
-            Task::Fetch { job, first } => self.complete_fetch(job, first, outcome, cx),
+            Task::Fetch { key, read } => archive.complete_fetch(key, read, outcome, &mut cx.disk),
             Task::Aside => {}
             Task::Boot | Task::Recover => unreachable!("the shard is open"),
         }
         // At once, while the page that they waited for is sure to be cached.
         for waiter in self.applied.archive.take_woken() {
             match waiter {
-                Waiter::Job(job) => self.resume_read(job, cx),
+                Waiter::Job(id) => self.resume(id, cx),
+                Waiter::Scheduler => self.resume_scheduler(cx),
                 Waiter::Retention => self.resume_retention(cx),
             }
         }
@@ -142,6 +204,9 @@ impl Shard {
     pub(crate) fn turn(&mut self, cx: &mut Context) {
         self.expire_held(cx);
         self.expire_leases(cx);
+        self.fire_timers(cx);
+        self.start_checks(cx);
+        self.send_outbox(cx);
         self.retain(cx);
         if self.log.is_about_to_write() || self.staged.is_due(cx.now.monotonic) {
             self.log_staged(cx);
@@ -154,7 +219,10 @@ impl Shard {
 
     pub(crate) fn deadline(&self) -> Option<Moment> {
         Moment::earliest([
-            self.reads.held.deadline(),
+            self.jobs.held.deadline(),
+            self.scheduler.deadline(),
+            self.checks.deadline(),
+            self.courier.deadline(),
             self.leases.deadline(),
             self.retention.deadline(),
             self.staged.deadline(),
@@ -167,6 +235,8 @@ impl Shard {
     /// Hurries what is left to disk for a clean stop, and tells whether it is all there.
     pub(crate) fn settle(&mut self, cx: &mut Context) -> bool {
         self.retention.stop();
+        self.scheduler.stop();
+        self.courier.stop();
         self.log_staged(cx);
         self.log.settle()
     }
@@ -208,7 +278,8 @@ impl Shard {
     /// Logs this shard's part of every change that a crash or a full disk kept it from following.
     pub(crate) fn reconcile(&mut self, cx: &mut Context) {
         let Applied { archive, state } = &self.applied;
-        let topics = archive.topics().chain(state.owners().map(|(_, topic)| topic));
+        let halves = state.ledger.halves.values().map(|half| half.topic);
+        let topics = archive.topics().chain(halves).chain(state.owners().map(|(_, topic)| topic));
         let topics: Set<_> = topics.filter(|id| cx.catalog.topic_by_id(*id).is_none()).collect();
         let groups = state.owners().map(|(group, _)| group);
         let groups: Set<_> = groups.filter(|id| cx.catalog.group_by_id(*id).is_none()).collect();
@@ -234,16 +305,34 @@ impl Shard {
     }
 
     fn log_control(&mut self, control: &Control, cx: &Context) {
+        self.decided.apply(control);
         self.log.append_control(&pack(control), cx.now);
     }
 
-    /// Answers once everything appended so far is committed.
-    #[inline]
+    fn post(&mut self, posting: Posting, cx: &Context) {
+        self.log_control(&Control::Post(posting), cx);
+    }
+
     fn answer_after_commit(&mut self, caller: Caller, answer: Answer, cx: &mut Context) {
-        if self.log.end() == self.applied.archive.end() || Bug::ReplyBeforeCommit.is_planted() {
-            cx.post.answer(caller, Ok(answer));
+        self.after_commit(AfterCommit::Answer(Origin::Client(caller), answer), cx);
+    }
+
+    /// Goes on once everything appended so far is committed.
+    #[inline]
+    fn after_commit(&mut self, next: AfterCommit, cx: &mut Context) {
+        let skips = Bug::ReplyBeforeCommit.is_planted() && matches!(next, AfterCommit::Answer(..));
+        if self.log.end() == self.applied.archive.end() || skips {
+            self.go_on(next, cx);
         } else {
-            self.after_commit.push_back((self.log.end(), AfterCommit::Answer(caller, answer)));
+            self.after_commit.push_back((self.log.end(), next));
+        }
+    }
+
+    #[inline]
+    fn go_on(&self, next: AfterCommit, cx: &mut Context) {
+        match next {
+            AfterCommit::Answer(origin, answer) => cx.post.answer_origin(origin, Ok(answer)),
+            AfterCommit::Retry(op) => cx.post.ask_shard(self.number, *op),
         }
     }
 
@@ -255,6 +344,8 @@ impl Shard {
         }
         let applied_end = self.applied.archive.end();
         self.staged.committed(applied_end);
+        self.scheduler.committed(applied_end);
+        self.retention.committed(applied_end);
         for change in effects.changes.drain(..) {
             cx.post.broadcast(|| Letter::Changed(change.clone()));
         }
@@ -262,12 +353,9 @@ impl Shard {
             self.log.retire(file, len, !self.room.is_full(), &mut cx.disk);
         }
         while let Some((_, next)) = self.after_commit.pop_front_if(|(end, _)| *end <= applied_end) {
-            match next {
-                AfterCommit::Answer(caller, answer) => cx.post.answer(caller, Ok(answer)),
-                AfterCommit::Retry(op) => cx.post.ask_shard(self.number, *op),
-            }
+            self.go_on(next, cx);
         }
-        for queue in effects.grown.drain(..) {
+        for queue in effects.changed.drain(..) {
             self.wake_queue(queue, cx);
         }
         self.effects = effects;
@@ -279,22 +367,32 @@ impl Shard {
         self.leases = Leases::resume(&self.applied.state, cx.now.monotonic);
         self.next_offsets.clear();
         self.staged.log_again(cx.now.monotonic);
-        self.retention.forget_trim();
-        for (_, next) in self.after_commit.drain(..) {
+        self.retention.give_up(cx.now.monotonic);
+        self.scheduler.start_over();
+        self.decided = self.applied.state.ledger.clone();
+        self.checks.plan(&self.decided);
+        for (_, next) in std::mem::take(&mut self.after_commit) {
             match next {
-                AfterCommit::Answer(caller, _) => cx.post.answer(caller, Err(Refusal::disk_full())),
-                AfterCommit::Retry(op) => cx.post.ask_shard(self.number, *op),
+                AfterCommit::Answer(origin, _) => {
+                    cx.post.answer_origin(origin, Err(Refusal::disk_full()))
+                }
+                retry => self.go_on(retry, cx),
             }
+        }
+        if self.clock.skew_ms != self.applied.state.clock_skew_ms {
+            self.log_control(&Control::ClockSkew(self.clock.skew_ms), cx);
         }
         self.reconcile(cx);
     }
 
     fn report_usage(&mut self, cx: &mut Context) {
-        let usage = self.applied.archive.usage();
-        let grown = usage.bytes >= self.reported.bytes + self.budget.report_step_bytes;
-        if grown || usage.bytes < self.reported.bytes || usage.oldest_ms != self.reported.oldest_ms
-        {
-            self.reported = usage;
+        let usage = Usage { bytes: self.applied.archive.disk_bytes(), oldest_ms: self.oldest_ms() };
+        let is_known = |old: Usage| {
+            old.oldest_ms == usage.oldest_ms
+                && old.bytes.abs_diff(usage.bytes) < self.budget.report_step_bytes
+        };
+        if !self.reported.is_some_and(is_known) {
+            self.reported = Some(usage);
             cx.post.broadcast(|| Letter::Usage(self.number, usage));
         }
     }
@@ -304,6 +402,6 @@ impl Shard {
         let reports =
             cx.usage.iter().enumerate().filter(|(shard, _)| *shard != usize::from(self.number));
         let others: u64 = reports.filter_map(|(_, usage)| Some(usage.as_ref()?.bytes)).sum();
-        others + self.applied.archive.usage().bytes + self.log.buffered_bytes() as u64
+        others + self.applied.archive.disk_bytes() + self.log.buffered_bytes() as u64
     }
 }

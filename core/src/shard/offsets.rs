@@ -90,6 +90,10 @@ impl Shard {
             self.staged.unlogged.insert((group, queue), offset);
             self.staged.log_at.get_or_insert(cx.now.monotonic + LOG_WITHIN);
         }
+        // A reset must take its place among the pops.
+        if self.decided.pops.contains_key(&(group, queue)) {
+            self.log_staged(cx);
+        }
         let Some(caller) = caller else { return };
         if self.staged.get((group, queue)).is_none() {
             return cx.post.answer(caller, Ok(Answer::Done));
@@ -125,7 +129,7 @@ impl Shard {
             Some(topic) if self.log_start(group, topic, cx) => {
                 Mark::OffsetWaitsForStart.hit();
                 let op = Box::new(ShardOp::GroupOffset { caller, group, queue, or_start });
-                return self.after_commit.push_back((self.log.end(), AfterCommit::Retry(op)));
+                return self.after_commit(AfterCommit::Retry(op), cx);
             }
             Some(topic) => {
                 let start = match self.applied.state.progress(group, topic.id) {
@@ -165,8 +169,42 @@ impl Shard {
         true
     }
 
-    /// The newest offset that the group has sent.
+    /// Where a group's first pop of a queue starts. `wish` counts only if it has no subscription.
+    pub(super) fn pop_start(
+        &mut self,
+        group: GroupId,
+        queue: QueueKey,
+        wish: Start,
+        cx: &Context,
+    ) -> u64 {
+        self.log_staged(cx);
+        let logged = self
+            .applied
+            .state
+            .progress(group, queue.topic)
+            .and_then(|progress| progress.start(queue.id));
+        self.offset(group, queue).or(logged).unwrap_or_else(|| {
+            let topic = cx.catalog.topic_by_id(queue.topic).expect("access was checked");
+            let subscription = cx
+                .catalog
+                .subscription(group, &topic.name)
+                .filter(|logged| matches!(logged.start, Start::First | Start::Last));
+            let (wish, since_ms) = subscription
+                .map_or((wish, cx.now.wall_ms), |logged| (logged.start, logged.since_ms));
+            let offsets = self.applied.archive.offsets(queue);
+            if matches!(start_at(wish, topic, since_ms), StartAt::Beginning) {
+                offsets.start
+            } else {
+                offsets.end
+            }
+        })
+    }
+
+    /// The newest offset that the group has sent, or has popped up to.
     fn offset(&self, group: GroupId, queue: QueueKey) -> Option<u64> {
+        if let Some(popping) = self.decided.pops.get(&(group, queue)) {
+            return Some(popping.floor());
+        }
         self.staged
             .get((group, queue))
             .or_else(|| self.applied.state.progress(group, queue.topic)?.offset(queue.id))

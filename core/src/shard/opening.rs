@@ -36,14 +36,16 @@ impl Opening {
             match (recovered, self.applied.take()) {
                 (Recovered::Checkpoint(archive, mut state), None) => {
                     state.catalog.index_names();
+                    state.ledger.index_sends();
                     self.applied = Some(Applied { archive: *archive, state });
                 }
                 (Recovered::Entry(committed), Some(mut applied)) => {
                     applied.apply(&committed, &mut Effects::default());
                     self.applied = Some(applied);
                 }
-                (Recovered::Log(log), Some(applied)) => {
-                    applied.archive.check_files(self.recovery.files(), &mut cx.disk)?;
+                (Recovered::Log(log), Some(mut applied)) => {
+                    applied.archive.check_files(self.recovery.files())?;
+                    applied.archive.rewind_timers();
                     let room = Room::new(self.home, self.budget, self.recovery.files());
                     return Ok(Some(Shard::new(
                         self.home.shard,

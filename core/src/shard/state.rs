@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::ledger::{Ledger, Posting};
 use crate::catalog::{Catalog, Change, GroupId, TopicId};
 use crate::disk::FileName;
-use crate::store::{Archive, Committed, Logged, QueueKey};
+use crate::store::{Archive, Committed, Extent, Logged, Part, QueueKey, TimerKey};
 use crate::{Map, Set};
 
 /// Every record that is not a message.
@@ -30,11 +31,24 @@ pub(super) enum Control {
         queue: QueueKey,
         client: Option<Arc<str>>,
     },
-    /// The log below a position is deleted, and these queues now start at these offsets.
-    Trim {
-        below: u64,
-        starts: Vec<(QueueKey, u64)>,
+    /// These parts of the segment that ends at a position have expired.
+    Expire {
+        through: u64,
+        parts: Vec<Part>,
     },
+    /// A segment is deleted, or gives way to its compacted form.
+    Replace {
+        base: u64,
+        compacted: Option<Extent>,
+    },
+    /// Every timer up to this one has fired. The last round had this many bytes.
+    Fired {
+        through: TimerKey,
+        bytes: u64,
+    },
+    /// The shard's clock less the wall clock.
+    ClockSkew(i64),
+    Post(Posting),
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -52,6 +66,8 @@ pub(super) struct State {
     pub(super) catalog: Catalog,
     pub(super) progress: Map<TopicId, Map<GroupId, Progress>>,
     pub(super) locks: Map<(GroupId, QueueKey), Arc<str>>,
+    pub(super) clock_skew_ms: i64,
+    pub(super) ledger: Ledger,
 }
 
 /// How far one group is in one topic.
@@ -93,6 +109,13 @@ impl State {
         readers.chain(self.locks.keys().map(|(group, queue)| (*group, queue.topic)))
     }
 
+    fn set_offset(&mut self, group: GroupId, queue: QueueKey, offset: u64, wall_ms: i64) {
+        let (progress, id) = (self.progress_mut(group, queue.topic), usize::from(queue.id));
+        progress.offsets.resize(progress.offsets.len().max(id + 1), None);
+        progress.offsets[id] = Some(offset);
+        progress.last_commit_ms = Some(wall_ms);
+    }
+
     fn progress_mut(&mut self, group: GroupId, topic: TopicId) -> &mut Progress {
         self.progress.entry(topic).or_default().entry(group).or_default()
     }
@@ -101,7 +124,8 @@ impl State {
 /// What others must hear of after an apply.
 #[derive(Debug, Default)]
 pub(super) struct Effects {
-    pub(super) grown: Set<QueueKey>,
+    /// Queues that have grown, or whose popped messages have changed.
+    pub(super) changed: Set<QueueKey>,
     pub(super) changes: Vec<Change>,
     /// Segments that are no longer needed, with their lengths.
     pub(super) retired: Vec<(FileName, u64)>,
@@ -115,23 +139,20 @@ pub(super) struct Applied {
 impl Applied {
     pub(super) fn apply(&mut self, committed: &Committed, effects: &mut Effects) {
         self.archive.begin(committed, &self.state);
-        for record in committed.entry.records() {
-            match record {
-                Logged::Message(message) => {
-                    self.archive.add(message);
-                    effects.grown.insert(message.queue);
-                }
-                Logged::Control(packed) => {
-                    let control =
-                        rmp_serde::from_slice(packed).expect("an intact record of this format");
-                    self.apply_control(control, committed.entry.wall_ms(), effects);
-                }
+        for (span, record) in committed.entry.records() {
+            if let Logged::Control(packed) = record {
+                let control =
+                    rmp_serde::from_slice(packed).expect("an intact record of this format");
+                self.apply_control(control, committed.entry.wall_ms(), effects);
+            } else {
+                effects.changed.extend(self.archive.add(span, &record));
             }
         }
     }
 
     fn apply_control(&mut self, control: Control, wall_ms: i64, effects: &mut Effects) {
         let Self { archive, state } = self;
+        state.ledger.apply(&control);
         match control {
             Control::Catalog(change) => {
                 state.catalog.apply(&change);
@@ -157,20 +178,30 @@ impl Applied {
             }
             Control::Offsets(offsets) => {
                 for (group, queue, offset) in offsets {
-                    let (progress, id) =
-                        (state.progress_mut(group, queue.topic), usize::from(queue.id));
-                    progress.offsets.resize(progress.offsets.len().max(id + 1), None);
-                    progress.offsets[id] = Some(offset);
-                    progress.last_commit_ms = Some(wall_ms);
+                    state.set_offset(group, queue, offset, wall_ms);
                 }
             }
+            Control::Post(
+                Posting::Popped { group, queue, .. }
+                | Posting::Hidden { group, queue, .. }
+                | Posting::Settled { group, queue, .. },
+            ) => {
+                state.set_offset(group, queue, state.ledger.pops[&(group, queue)].floor(), wall_ms);
+                effects.changed.insert(queue);
+            }
+            Control::Post(_) => {}
             Control::Lock { group, queue, client: Some(client) } => {
                 drop(state.locks.insert((group, queue), client))
             }
             Control::Lock { group, queue, client: None } => {
                 drop(state.locks.swap_remove(&(group, queue)))
             }
-            Control::Trim { below, starts } => effects.retired.extend(archive.trim(below, &starts)),
+            Control::Expire { through, parts } => archive.expire(through, &parts),
+            Control::Replace { base, compacted } => {
+                effects.retired.extend(archive.replace(base, compacted))
+            }
+            Control::Fired { through, bytes } => archive.note_fired(through, bytes),
+            Control::ClockSkew(skew_ms) => state.clock_skew_ms = skew_ms,
         }
     }
 }

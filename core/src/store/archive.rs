@@ -1,9 +1,9 @@
 //! The read side of a shard: which segments and queues exist, and where their messages are.
 //!
-//! Searching is in `seek`, reading records in `fetch`, and the writing of indexes and checkpoints
-//! in `upkeep`.
+//! Its searches are in `seek`, `timers` and `lookup`, its reading of records in `fetch`, and its
+//! background work in `upkeep` and `compact`.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
 use std::task::Poll;
 
@@ -12,71 +12,60 @@ use serde::{Deserialize, Serialize};
 use super::entry::Tip;
 use super::fetch::ColdReads;
 use super::generations::Generations;
-use super::index::{Layout, MemoryIndex, Page, Rows};
-use super::pages::{PageKey, Pages};
-use super::script::{Disk, Outcome, Task};
+use super::pages::Pages;
+use super::script::Disk;
+use super::segment::{Index, Segment};
+use super::table::{Page, Rows};
 use super::tail::TailCache;
 use super::upkeep::Upkeep;
 use super::{
-    Budget, Committed, Home, Listing, QueueKey, Row, StoredMessage, Unreadable, Usage, pack,
+    Budget, Committed, Extent, Home, Listing, Logged, Placement, QueueKey, Row, Span, TimerKey,
+    Unreadable, pack,
 };
 use crate::catalog::TopicId;
-use crate::disk::{DiskOp, FileKind, FileName};
+use crate::disk::{FileKind, FileName};
 use crate::probe::Mark;
 use crate::{Fatal, Map, Moment};
 
-/// Ends a segment of tiny messages early, to keep its index in memory small.
-const MAX_ROWS_PER_SEGMENT: u32 = 400_000;
+/// A segment of small messages ends early, when its index takes this much memory.
+const MAX_INDEX_MEMORY_BYTES: usize = 16 * 1024 * 1024;
 
-/// Who is to try again once the archive has read something.
+/// Who is to try again once the archive has read something. It may be woken more than once.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Waiter {
-    Job(usize),
+    Job(u64),
     Retention,
+    Scheduler,
+}
+
+/// What a call needs that may have to wait for the disk.
+pub(crate) struct Reader<'a> {
+    pub(crate) waiter: Waiter,
+    pub(crate) now: Moment,
+    pub(crate) disk: &'a mut Disk,
 }
 
 /// The archive's part of a checkpoint, which is always taken where a segment starts.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Checkpoint {
     pub(super) tip: Tip,
-    /// The sealed segments, oldest first.
+    /// Oldest first, with gaps where segments were deleted.
     pub(super) sealed: VecDeque<Segment>,
     pub(super) queues: Map<QueueKey, Queue>,
-}
-
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub(super) struct Segment {
-    pub(super) base: u64,
-    pub(super) len: u64,
-    /// The store times of its first and its newest message.
-    times_ms: Option<(i64, i64)>,
-    pub(super) layout: Layout,
-    #[serde(skip)]
-    pub(super) index: Index,
-    /// Its file may still be longer than it is. It must not be recycled while it is being cut.
-    #[serde(skip)]
-    pub(super) uncut: bool,
-}
-
-/// Where a segment's index is.
-#[derive(Debug, Default)]
-pub(super) enum Index {
-    #[default]
-    File,
-    Memory(MemoryIndex),
-    /// The file is missing or damaged. These wait for it to be rebuilt.
-    Lost(Vec<Waiter>),
-    /// The rebuild failed, and is not tried again before the given moment.
-    Unreadable(Unreadable, Moment),
+    /// Every timer up to this one has fired or was recalled.
+    pub(super) fired: TimerKey,
+    /// The size of those after it, each of which will be stored once more.
+    pub(super) timer_bytes: u64,
 }
 
 /// All that memory holds of a queue, however long it is.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Queue {
-    min: u64,
+    pub(super) min: u64,
     max: u64,
-    /// No earlier segment has a message of the queue.
-    pub(super) first_segment: u64,
+    bytes: u64,
+    /// No segment that ends by this position has a message of the queue.
+    pub(super) from: u64,
     /// The segment of its newest message, and the first offset there.
     pub(super) last: (u64, u64),
     /// A segment and an offset that a search found there, where the next one may start.
@@ -84,13 +73,14 @@ pub(super) struct Queue {
     pub(super) hint: (u64, u64),
 }
 
-/// What retention needs to know of a segment.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Extent {
-    pub(crate) base: u64,
+/// A queue's messages in one segment, which expire together.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Part {
+    pub(crate) queue: QueueKey,
+    /// The offset after its last.
     pub(crate) end: u64,
-    /// The store times of its first and its newest message, if it has any.
-    pub(crate) times_ms: Option<(i64, i64)>,
+    pub(crate) bytes: u64,
+    pub(crate) newest_ms: i64,
 }
 
 pub(crate) struct Archive {
@@ -99,6 +89,10 @@ pub(crate) struct Archive {
     pub(super) active: Segment,
     /// The size of the sealed segments and their indexes.
     sealed_bytes: u64,
+    /// Each segment with timers to fire, by its [`Segment::next_timer`].
+    pub(super) runs: BTreeSet<(TimerKey, u64)>,
+    /// Rises when rows that were read before may no longer say where their records are.
+    pub(super) epoch: u64,
     pub(super) tail: TailCache,
     pub(super) pages: Pages,
     pub(super) cold: ColdReads,
@@ -110,8 +104,10 @@ impl Archive {
     pub(super) fn new(home: Home, budget: Budget, stored: Checkpoint, files: Generations) -> Self {
         let mut archive = Self {
             home,
-            active: Segment::starting_at(stored.tip.position),
+            active: Segment::empty(stored.tip.position, 0),
             sealed_bytes: 0,
+            runs: BTreeSet::new(),
+            epoch: 0,
             tail: TailCache::new(budget.tail_cache_bytes),
             pages: Pages::new(budget.index_cache_bytes),
             cold: ColdReads::default(),
@@ -119,7 +115,8 @@ impl Archive {
             woken: Vec::new(),
             stored,
         };
-        archive.count_sealed_bytes();
+        archive.segments_changed();
+        archive.rewind_timers();
         archive
     }
 
@@ -128,9 +125,18 @@ impl Archive {
         self.stored.tip.position
     }
 
+    pub(crate) fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
     /// The offsets that a queue holds.
     pub(crate) fn offsets(&self, queue: QueueKey) -> Range<u64> {
         self.stored.queues.get(&queue).map_or(0..0, |queue| queue.min..queue.max)
+    }
+
+    /// The size of the messages that a queue holds.
+    pub(crate) fn queue_bytes(&self, queue: QueueKey) -> u64 {
+        self.stored.queues.get(&queue).map_or(0, |queue| queue.bytes)
     }
 
     pub(crate) fn topics(&self) -> impl Iterator<Item = TopicId> {
@@ -140,19 +146,17 @@ impl Archive {
     /// Starts to apply an entry. If it opens a segment, the one before is sealed and a checkpoint
     /// is taken of the archive and `state` as they are now.
     pub(crate) fn begin(&mut self, committed: &Committed, state: &impl Serialize) {
-        if committed.segment != self.active.base {
-            let mut sealed =
-                std::mem::replace(&mut self.active, Segment::starting_at(committed.segment));
-            if let Index::Memory(index) = &sealed.index {
-                sealed.layout = index.layout();
-            }
-            self.sealed_bytes += sealed.disk_bytes();
-            self.upkeep.index_changed(sealed.base);
+        if committed.segment != self.active.extent.base {
+            let sealed = std::mem::replace(&mut self.active, Segment::empty(committed.segment, 0));
+            self.sealed_bytes += sealed.extent.disk_bytes();
+            self.upkeep.index_changed(sealed.extent.base);
             self.stored.sealed.push_back(sealed);
             self.upkeep.checkpoint(self.end(), pack(&Some((&self.stored, state))));
         }
         self.stored.tip = committed.entry.tip();
-        self.active.len = self.end() - self.active.base;
+        let extent = &mut self.active.extent;
+        (extent.end, extent.stored_bytes) =
+            (self.stored.tip.position, self.stored.tip.position - extent.base);
     }
 
     /// Keeps a new entry in memory for the consumers that will want it next.
@@ -160,109 +164,143 @@ impl Archive {
         self.tail.push(&committed.entry);
     }
 
-    /// Makes a message of the entry being applied readable.
+    /// Indexes a record of the entry being applied, and returns the queue that it made longer.
     #[inline]
-    pub(crate) fn add(&mut self, StoredMessage { queue: key, row }: StoredMessage) {
-        let base = self.active.base;
-        let queue = self.stored.queues.entry(key).or_default();
-        assert_eq!(row.offset, queue.max, "a queue's offsets have no gaps");
+    pub(crate) fn add(&mut self, span: Span, record: &Logged) -> Option<QueueKey> {
+        self.active.add(span, record);
+        if let Some(key) = record.timer_key() {
+            self.add_timer(key, span, record);
+        }
+        let Logged::Message(stored @ super::Stored { placement: Placement::Queue, .. }) = record
+        else {
+            return None;
+        };
+        let (base, offset) = (self.active.extent.base, stored.message.queue_offset);
+        let queue = self.stored.queues.entry(stored.queue()).or_default();
+        assert_eq!(offset, queue.max, "a queue's offsets have no gaps");
         if queue.min == queue.max {
-            (queue.first_segment, queue.last) = (base, (base, row.offset));
+            (queue.from, queue.last, queue.bytes) = (base, (base, offset), 0);
         } else if queue.last.0 != base {
-            queue.last = (base, row.offset);
+            queue.last = (base, offset);
         }
         queue.max += 1;
-        let (_, newest_ms) = self.active.times_ms.get_or_insert((row.store_ms, row.store_ms));
-        *newest_ms = row.store_ms.max(*newest_ms);
-        self.active.layout.rows += 1;
-        let Index::Memory(index) = &mut self.active.index else { unreachable!("it is active") };
-        index.push(key, row);
+        queue.bytes += u64::from(span.len);
+        Some(stored.queue())
     }
 
     pub(crate) fn drop_topic(&mut self, topic: TopicId) {
         self.stored.queues.retain(|queue, _| queue.topic != topic);
     }
 
-    /// Forgets the segments below a position, and moves queues' starts past what they held.
-    /// Returns the segments' files with their lengths.
-    pub(crate) fn trim(&mut self, below: u64, starts: &[(QueueKey, u64)]) -> Vec<(FileName, u64)> {
-        for (key, start) in starts {
-            if let Some(queue) = self.stored.queues.get_mut(key) {
-                queue.min = queue.min.max(*start);
+    /// Moves queues' starts past their parts of the segment that ends at `position`.
+    pub(crate) fn expire(&mut self, position: u64, parts: &[Part]) {
+        for part in parts {
+            if let Some(queue) =
+                self.stored.queues.get_mut(&part.queue).filter(|queue| queue.min < part.end)
+            {
+                (queue.min, queue.from) = (part.end, position);
+                queue.bytes = queue.bytes.saturating_sub(part.bytes);
             }
         }
-        let mut files = Vec::new();
-        while let Some(segment) = self.stored.sealed.pop_front_if(|old| old.base + old.len <= below)
-        {
-            self.sealed_bytes -= segment.disk_bytes();
-            files.push((self.home.file(FileKind::Log, segment.base), segment.len));
-            self.upkeep.index_changed(segment.base);
-            if let Index::Lost(waiters) = segment.index {
-                self.woken.extend(waiters);
-            }
+    }
+
+    /// Forgets the segment at `base`, or puts its compacted form in its place. Returns its file with
+    /// the length if that could become a spare.
+    pub(crate) fn replace(
+        &mut self,
+        base: u64,
+        compacted: Option<Extent>,
+    ) -> Option<(FileName, u64)> {
+        let number = self.segment_number(base);
+        let old = self.stored.sealed.remove(number).expect("only a kept segment is replaced");
+        assert_eq!(old.extent.base, base);
+        if let Some(extent) = compacted {
+            let index =
+                self.upkeep.take_compacted_index(&extent).map_or(Index::File, Index::Memory);
+            self.stored.sealed.insert(
+                number,
+                Segment { next_timer: old.next_timer, ..Segment::new(extent, index) },
+            );
+            self.upkeep.index_changed(base);
+        } else if let Some(next) = old.next_timer {
+            self.runs.remove(&(next, base));
         }
-        files
+        if let Index::Lost(waiters) = old.index {
+            self.woken.extend(waiters);
+        }
+        self.tail.drop_below(old.extent.end);
+        self.segments_changed();
+        let file = old.extent.file(self.home);
+        self.upkeep.remove(old.extent.index_file(self.home));
+        if file.kind == FileKind::Log {
+            return Some((file, old.extent.stored_bytes));
+        }
+        self.upkeep.remove(file);
+        None
     }
 
     /// After recovery: makes sure that every sealed segment is there, and removes what a crash left
-    /// of trimmed ones.
-    pub(crate) fn check_files(&self, files: &Listing, disk: &mut Disk) -> Result<(), Fatal> {
-        for segment in &self.stored.sealed {
-            let file = self.home.file(FileKind::Log, segment.base);
-            if files.get(&file).is_none_or(|&len| len < segment.len) {
+    /// of deleted or half-compacted ones.
+    pub(crate) fn check_files(&mut self, files: &Listing) -> Result<(), Fatal> {
+        let mut kept = BTreeSet::new();
+        for Segment { extent, .. } in &self.stored.sealed {
+            let file = extent.file(self.home);
+            if files.get(&file).is_none_or(|&len| len < extent.stored_bytes) {
                 return Err(Fatal::Damaged { file, problem: "is missing or cut short".into() });
             }
+            kept.extend([file, extent.index_file(self.home)]);
         }
-        for file in files.keys().filter(|file| matches!(file.kind, FileKind::Log | FileKind::Index))
+        for file in files
+            .keys()
+            .filter(|file| matches!(file.kind, FileKind::Log | FileKind::Kept | FileKind::Index))
         {
-            if file.number < self.start() {
+            if file.number < self.active.extent.base && !kept.contains(file) {
                 Mark::LeftoverRemoved.hit();
-                disk.run(self.home.shard, Task::Aside, [DiskOp::Remove(*file)]);
+                self.upkeep.remove(*file);
             }
         }
         Ok(())
     }
 
-    /// The position of the oldest record that is kept.
-    pub(crate) fn start(&self) -> u64 {
-        self.stored.sealed.front().unwrap_or(&self.active).base
-    }
-
-    pub(crate) fn oldest_sealed(&self) -> Option<Extent> {
-        self.stored.sealed.front().map(Segment::extent)
+    /// The first sealed segment that ends after `position`.
+    pub(crate) fn sealed_from(&self, position: u64) -> Option<Extent> {
+        self.stored.sealed.get(self.segment_number(position)).map(|segment| segment.extent)
     }
 
     pub(crate) fn active(&self) -> Extent {
-        self.active.extent()
+        self.active.extent
     }
 
     pub(crate) fn active_index_is_full(&self) -> bool {
-        self.active.layout.rows >= MAX_ROWS_PER_SEGMENT
+        matches!(&self.active.index, Index::Memory(index) if index.memory_bytes() >= MAX_INDEX_MEMORY_BYTES)
     }
 
-    /// For each queue with messages in the sealed segment at `base`, the offset after its last.
-    pub(crate) fn queue_ends(
+    /// The parts of the sealed segment at `base` that have not expired.
+    pub(crate) fn parts(
         &mut self,
         base: u64,
-        now: Moment,
-        disk: &mut Disk,
-    ) -> Poll<Result<Vec<(QueueKey, u64)>, Unreadable>> {
-        let end = |(queue, last): (QueueKey, Row)| (queue, last.offset + 1);
-        if let Index::Memory(index) = &self.segment(base).index {
-            return Poll::Ready(Ok(index.last_rows().map(end).collect()));
-        }
-        let key = PageKey { segment: base, page: Page::QueueEnds };
-        self.page(key, Waiter::Retention, now, disk)
-            .map_ok(|rows| rows.iter_from(0).map(end).collect())
+        reader: &mut Reader,
+    ) -> Poll<Result<Vec<Part>, Unreadable>> {
+        let summary: Vec<(QueueKey, Row)> = match &self.segment(base).index {
+            Index::Memory(index) => index.summary().collect(),
+            _ => Rows::new(base, std::task::ready!(self.page(base, Page::Summary, reader))?)
+                .into_iter_from(0)
+                .collect(),
+        };
+        let kept =
+            summary.into_iter().filter(|(queue, last)| self.offsets(*queue).contains(&last.offset));
+        let part = |(queue, sum): (_, Row)| Part {
+            queue,
+            end: sum.offset + 1,
+            bytes: sum.len.into(),
+            newest_ms: sum.store_ms,
+        };
+        Poll::Ready(Ok(kept.map(part).collect()))
     }
 
-    pub(crate) fn usage(&self) -> Usage {
-        let oldest = self.stored.sealed.front();
-        Usage {
-            bytes: self.sealed_bytes + self.active.disk_bytes(),
-            oldest_ms: oldest
-                .map(|segment| segment.times_ms.map_or(i64::MIN, |(_, newest)| newest)),
-        }
+    /// What the shard fills on disk, or will once its timers have fired.
+    pub(crate) fn disk_bytes(&self) -> u64 {
+        self.sealed_bytes + self.active.extent.disk_bytes() + self.stored.timer_bytes
     }
 
     pub(crate) fn buffered_bytes(&self) -> usize {
@@ -274,92 +312,28 @@ impl Archive {
         std::mem::take(&mut self.woken)
     }
 
-    /// A page of an index that is not in memory as a whole.
-    pub(super) fn page(
-        &mut self,
-        key: PageKey,
-        waiter: Waiter,
-        now: Moment,
-        disk: &mut Disk,
-    ) -> Poll<Result<Rows, Unreadable>> {
-        if let Some(rows) = self.pages.get(key) {
-            return Poll::Ready(Ok(rows));
-        }
-        let segment = self.sealed_mut(key.segment).expect("only kept segments are searched");
-        let (offset, len) = segment.layout.span(key.page);
-        match &mut segment.index {
-            Index::Lost(waiters) => waiters.push(waiter),
-            Index::Unreadable(error, until) if now < *until => {
-                return Poll::Ready(Err(error.clone()));
-            }
-            index => {
-                *index = Index::File;
-                if self.pages.await_page(key, waiter) {
-                    let file = self.home.file(FileKind::Index, key.segment);
-                    disk.run(
-                        self.home.shard,
-                        Task::Page(key),
-                        [DiskOp::Read { file, offset, len }],
-                    );
-                }
-            }
-        }
-        Poll::Pending
-    }
-
-    pub(crate) fn complete_page(&mut self, key: PageKey, outcome: Outcome) {
-        self.woken.extend(self.pages.take_waiters(key));
-        let home = self.home;
-        let Some(segment @ Segment { index: Index::File, .. }) = self.sealed_mut(key.segment)
-        else {
-            return;
-        };
-        let read = outcome.ok().map(|mut replies| replies.data());
-        match read.and_then(|bytes| segment.layout.open(home, key.segment, key.page, &bytes)) {
-            Some(rows) => self.pages.insert(key, rows),
-            None => {
-                let file = home.file(FileKind::Index, key.segment);
-                tracing::warn!("{file} is missing or damaged; rebuilding it from the log");
-                segment.index = Index::Lost(Vec::new());
-                self.upkeep.index_changed(key.segment);
-            }
-        }
-    }
-
-    /// The kept segment that holds `position`.
+    /// The first segment that ends after `position`, or else the active one.
     pub(super) fn segment(&self, position: u64) -> &Segment {
         self.segment_at(self.segment_number(position))
     }
 
-    /// The place, counting the active segment last, of the first segment that ends after `position`.
+    pub(super) fn segment_mut(&mut self, position: u64) -> &mut Segment {
+        let number = self.segment_number(position);
+        self.stored.sealed.get_mut(number).unwrap_or(&mut self.active)
+    }
+
+    /// The place of that segment, counting the active one last.
     pub(super) fn segment_number(&self, position: u64) -> usize {
-        self.stored.sealed.partition_point(|segment| segment.base + segment.len <= position)
+        self.stored.sealed.partition_point(|segment| segment.extent.end <= position)
     }
 
     pub(super) fn segment_at(&self, number: usize) -> &Segment {
         self.stored.sealed.get(number).unwrap_or(&self.active)
     }
 
-    pub(super) fn sealed_mut(&mut self, base: u64) -> Option<&mut Segment> {
-        let number = self.segment_number(base);
-        self.stored.sealed.get_mut(number).filter(|segment| segment.base == base)
-    }
-
-    pub(super) fn count_sealed_bytes(&mut self) {
-        self.sealed_bytes = self.stored.sealed.iter().map(Segment::disk_bytes).sum();
-    }
-}
-
-impl Segment {
-    fn starting_at(base: u64) -> Self {
-        Self { base, index: Index::Memory(MemoryIndex::default()), uncut: true, ..Self::default() }
-    }
-
-    fn extent(&self) -> Extent {
-        Extent { base: self.base, end: self.base + self.len, times_ms: self.times_ms }
-    }
-
-    fn disk_bytes(&self) -> u64 {
-        self.len + self.layout.file_len()
+    pub(super) fn segments_changed(&mut self) {
+        self.sealed_bytes =
+            self.stored.sealed.iter().map(|segment| segment.extent.disk_bytes()).sum();
+        self.epoch += 1;
     }
 }

@@ -6,7 +6,8 @@ use std::collections::VecDeque;
 use bytes::{Buf, BufMut, BytesMut};
 
 use super::Home;
-use super::entry::{self, Entry, HEADER_BYTES, Header, RecordKind, Tip};
+use super::entry::{Entry, HEADER_BYTES, Header, Tip};
+use super::record::{self, Kind};
 use crate::disk::BLOCK_BYTES;
 
 #[derive(Debug)]
@@ -72,19 +73,14 @@ impl Batch {
 
     /// Appends a record to the entry that will follow `tip`. `write` gets the record's position.
     #[inline]
-    pub(super) fn push(
-        &mut self,
-        tip: Tip,
-        kind: RecordKind,
-        write: impl FnOnce(&mut BytesMut, u64),
-    ) {
+    pub(super) fn push(&mut self, tip: Tip, kind: Kind, write: impl FnOnce(&mut BytesMut, u64)) {
         let start = self.buffer.len().max(HEADER_BYTES);
         let position = tip.position + start as u64;
-        self.buffer.resize(start + entry::RECORD_PREFIX_BYTES - 1, 0);
+        self.buffer.resize(start + record::PREFIX_BYTES - 1, 0);
         self.buffer.put_u8(kind as u8);
         write(&mut self.buffer, position);
         assert!(self.buffer.len() <= self.room, "room was made for the record");
-        entry::seal_record(self.home, position, &mut self.buffer[start..]);
+        record::seal(self.home, position, &mut self.buffer[start..]);
         self.digest.update(&self.buffer[start..start + 4]);
     }
 

@@ -66,7 +66,7 @@ impl Budget {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Usage {
     pub(crate) bytes: u64,
-    /// When the newest message of its oldest sealed segment was stored, if it has such a segment.
+    /// How old its oldest sealed segment is that could be dropped, by its newest message.
     pub(crate) oldest_ms: Option<i64>,
 }
 
@@ -103,6 +103,11 @@ impl Room {
 
     pub(crate) fn is_full(&self) -> bool {
         self.full
+    }
+
+    /// Whether even the reserve is gone, so that only the smallest records should be written.
+    pub(crate) fn is_exhausted(&self) -> bool {
+        self.full && (self.must_release || !self.has_reserve)
     }
 
     pub(crate) fn write_failed(&mut self) {

@@ -3,26 +3,12 @@
 use bytes::{Buf, BufMut, Bytes};
 use serde::{Deserialize, Serialize};
 
-use super::{FORMAT_VERSION, Home, QueueKey};
-use crate::catalog::TopicId;
+use super::{FORMAT_VERSION, Home, Logged, Span, record};
 use crate::disk::BLOCK_BYTES;
-use crate::wire::Record;
 
 const MAGIC: u32 = u32::from_be_bytes(*b"GLOG");
 
 pub(super) const HEADER_BYTES: usize = 64;
-
-/// A record's checksum, the length of its payload, and its kind.
-pub(super) const RECORD_PREFIX_BYTES: usize = 9;
-
-/// What stands before a message's wire form: the record's prefix, a topic id and a tag hash.
-pub(crate) const MESSAGE_PREFIX_BYTES: usize = RECORD_PREFIX_BYTES + 8;
-
-#[derive(Debug, Clone, Copy)]
-pub(super) enum RecordKind {
-    Message = 1,
-    Control = 2,
-}
 
 /// Where a log ends, with what the next entry must agree with.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -115,7 +101,7 @@ impl Entry {
     pub(super) fn is_intact(&self, home: Home) -> bool {
         let (mut digest, mut checked) = (crc32fast::Hasher::new(), 0);
         for (position, record) in self.frames() {
-            if !record_is_intact(home, position, record) {
+            if !record::is_intact(home, position, record) {
                 return false;
             }
             digest.update(&record[..4]);
@@ -144,65 +130,22 @@ impl Entry {
     }
 
     /// The records of an intact entry.
-    pub(crate) fn records(&self) -> impl Iterator<Item = Logged<'_>> {
+    pub(crate) fn records(&self) -> impl Iterator<Item = (Span, Logged<'_>)> {
         self.frames().map(|(position, record)| {
-            let mut payload = &record[RECORD_PREFIX_BYTES..];
-            if record[RECORD_PREFIX_BYTES - 1] == RecordKind::Control as u8 {
-                return Logged::Control(payload);
-            }
-            let (topic, tag_hash) = (TopicId(payload.get_u32()), payload.get_u32());
-            let message = Record::parse(&mut payload).expect("an intact record holds a message");
-            Logged::Message(StoredMessage {
-                queue: QueueKey { topic, id: message.queue_id as u16 },
-                row: super::Row {
-                    offset: message.queue_offset,
-                    store_ms: message.store_ms,
-                    position,
-                    len: record.len() as u32,
-                    tag_hash,
-                },
-            })
+            (Span { position, len: record.len() as u32 }, Logged::read(record))
         })
     }
 
     /// Each record with its position, as far as their lengths make sense.
-    fn frames(&self) -> impl Iterator<Item = (u64, &[u8])> {
+    pub(super) fn frames(&self) -> impl Iterator<Item = (u64, &[u8])> {
         let end = self.bytes.len().min(HEADER_BYTES + self.header.records_len as usize);
         let mut at = HEADER_BYTES;
         std::iter::from_fn(move || {
             let rest = self.bytes.get(at..end)?;
-            let record = rest.get(..RECORD_PREFIX_BYTES + rest.get(4..8)?.get_u32() as usize)?;
+            let record = rest.get(..record::claimed_len(rest)?)?;
             let position = self.header.position + at as u64;
             at += record.len();
             Some((position, record))
         })
     }
-}
-
-/// A record of the log.
-#[derive(Debug)]
-pub(crate) enum Logged<'a> {
-    Message(StoredMessage),
-    /// Any other change of state, packed by the shard.
-    Control(&'a [u8]),
-}
-
-/// What the index needs to know of a message.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct StoredMessage {
-    pub(crate) queue: QueueKey,
-    pub(crate) row: super::Row,
-}
-
-/// Fills in the checksum and length of a record whose kind and payload are in place.
-pub(super) fn seal_record(home: Home, position: u64, record: &mut [u8]) {
-    let payload_len = (record.len() - RECORD_PREFIX_BYTES) as u32;
-    record[4..8].copy_from_slice(&payload_len.to_be_bytes());
-    let checksum = home.checksum(position, &record[4..]);
-    record[..4].copy_from_slice(&checksum.to_be_bytes());
-}
-
-/// Whether `record` is exactly what was written at `position`.
-pub(super) fn record_is_intact(home: Home, position: u64, mut record: &[u8]) -> bool {
-    record.len() >= RECORD_PREFIX_BYTES && record.get_u32() == home.checksum(position, record)
 }

@@ -1,15 +1,16 @@
-//! Gets messages' bytes: from the tail cache if they are recent, or else from disk, with
-//! neighbours merged into one read and each record checked.
+//! Gets records' bytes: from the tail cache if they are recent, or else from disk, with neighbours
+//! merged into one read and each record checked.
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::task::Poll;
 
 use bytes::Bytes;
+use slab::Slab;
 
-use super::entry::{MESSAGE_PREFIX_BYTES, record_is_intact};
 use super::script::{Disk, Outcome, Task};
-use super::{Archive, Row, Unreadable};
-use crate::disk::{DiskOp, FileKind};
+use super::{Archive, Extent, Reader, Span, Unreadable, Waiter, record};
+use crate::disk::DiskOp;
 use crate::probe::{Bug, Mark};
 
 /// Copying a gap this small out of the page cache costs less than a second read.
@@ -26,35 +27,49 @@ const READ_AHEAD_BYTES: u64 = 4 * 1024 * 1024;
 /// How many read-ahead windows are remembered, so that the queues of a topic share one.
 const REMEMBERED_WINDOWS: usize = 16;
 
-/// The messages of some rows, as they arrive.
+/// Each record that was asked for, in that order.
+pub(crate) type Fetched = Vec<Result<Bytes, Unreadable>>;
+
+/// Records on their way. It must be polled until it is ready.
 #[derive(Debug)]
-pub(crate) struct Fetch {
-    rows: Vec<Row>,
-    /// Each row's message in wire form, or empty.
-    messages: Vec<Bytes>,
-    /// For each read in flight, the rows that it covers.
-    reads: Vec<Range<usize>>,
-    failure: Option<Unreadable>,
+pub(crate) enum Fetch {
+    Cached(Fetched),
+    Cold(usize),
 }
 
 impl Fetch {
-    pub(crate) fn is_done(&self) -> bool {
-        self.reads.is_empty()
+    pub(crate) fn poll(&mut self, archive: &mut Archive) -> Poll<Fetched> {
+        match self {
+            Self::Cached(records) => Poll::Ready(std::mem::take(records)),
+            Self::Cold(key) if archive.cold.fetches[*key].reads_left > 0 => Poll::Pending,
+            Self::Cold(key) => Poll::Ready(archive.cold.fetches.remove(*key).records),
+        }
     }
 
-    /// The messages up to the first that could not be read, and that one's row with the reason.
-    pub(crate) fn finish(mut self) -> (Vec<Bytes>, Option<(Row, Unreadable)>) {
-        let good = self.messages.iter().take_while(|message| !message.is_empty()).count();
-        self.messages.truncate(good);
-        (self.messages, self.rows.get(good).copied().zip(self.failure))
+    pub(super) fn poll_one(&mut self, archive: &mut Archive) -> Poll<Result<Bytes, Unreadable>> {
+        self.poll(archive).map(|mut records| records.pop().expect("one record was asked for"))
     }
 }
 
 #[derive(Debug, Default)]
 pub(super) struct ColdReads {
+    fetches: Slab<ColdFetch>,
     waiting: VecDeque<(Task, DiskOp, usize)>,
     bytes_in_flight: usize,
     prefetched: VecDeque<u64>,
+}
+
+#[derive(Debug)]
+struct ColdFetch {
+    waiter: Waiter,
+    epoch: u64,
+    is_checked: bool,
+    records: Fetched,
+    /// The records that were not cached, in log order, each with its place in `records`.
+    wanted: Vec<(Span, usize)>,
+    /// For each read, its segment and its part of `wanted`.
+    reads: Vec<(Extent, Range<usize>)>,
+    reads_left: usize,
 }
 
 impl ColdReads {
@@ -73,74 +88,106 @@ impl ColdReads {
 }
 
 impl Archive {
-    /// Starts to get the messages of `rows`, which are in log order and still kept.
-    pub(crate) fn fetch(&mut self, rows: Vec<Row>, job: usize, disk: &mut Disk) -> Fetch {
-        let cached = |row: &Row| self.tail.get(*row, MESSAGE_PREFIX_BYTES).unwrap_or_default();
-        let messages: Vec<_> = rows.iter().map(cached).collect();
-        let cold = messages.iter().take_while(|message| message.is_empty()).count();
-        let mut reads = Vec::new();
-        let mut first = 0;
-        while first < cold {
-            let segment = self.segment(rows[first].position);
-            let (base, segment_end) = (segment.base, segment.base + segment.len);
-            let joins = |pair: &&[Row]| {
-                pair[1].position < segment_end
-                    && pair[1].position - end_of(pair[0]) <= MAX_GAP_BYTES
-                    && end_of(pair[1]) - rows[first].position <= MAX_MERGED_BYTES
-            };
-            let covered = first..first + 1 + rows[first..cold].windows(2).take_while(joins).count();
-            let span = span_of(&rows[covered.clone()]);
-            let len = (span.end - span.start) as usize;
-            let read = DiskOp::Read {
-                file: self.home.file(FileKind::Log, base),
-                offset: span.start - base,
-                len,
-            };
-            self.cold.waiting.push_back((Task::Fetch { job, first }, read, len));
-            Mark::ColdRead.hit();
-            if covered.len() > 1 && len as u64 > MAX_GAP_BYTES {
-                self.read_ahead(span.end, disk);
-            }
-            first = covered.end;
-            reads.push(covered);
-        }
-        self.cold.issue(self.home.shard, disk);
-        Fetch { rows, messages, reads, failure: None }
+    /// Starts to get records that an index has named since the [`epoch`](Self::epoch) last rose.
+    pub(crate) fn fetch(&mut self, spans: Vec<Span>, reader: &mut Reader) -> Fetch {
+        self.start_fetch(spans, true, reader)
+    }
+
+    /// Starts to get bytes that need not be a record.
+    pub(super) fn fetch_unchecked(&mut self, span: Span, reader: &mut Reader) -> Fetch {
+        self.start_fetch(vec![span], false, reader)
     }
 
     /// Takes the end of a [`Task::Fetch`].
     pub(crate) fn complete_fetch(
         &mut self,
-        fetch: &mut Fetch,
-        first: usize,
+        key: usize,
+        read: usize,
         outcome: Outcome,
         disk: &mut Disk,
     ) {
-        let read = fetch.reads.iter().position(|rows| rows.start == first);
-        let covered = fetch.reads.swap_remove(read.expect("the read was in flight"));
-        let span = span_of(&fetch.rows[covered.clone()]);
-        self.cold.bytes_in_flight -= (span.end - span.start) as usize;
-        self.cold.issue(self.home.shard, disk);
-        let bytes = match outcome {
-            Ok(mut replies) => replies.data(),
-            Err(failure) => return fetch.failure = Some(Unreadable(failure.to_string())),
-        };
-        for (row, message) in fetch.rows[covered.clone()].iter().zip(&mut fetch.messages[covered]) {
-            let at = (row.position - span.start) as usize;
-            let intact = |record| {
-                Bug::SkipChecksum.is_planted() || record_is_intact(self.home, row.position, record)
-            };
-            match bytes.get(at..at + row.len as usize).filter(|record| intact(record)) {
-                Some(record) => *message = bytes.slice_ref(&record[MESSAGE_PREFIX_BYTES..]),
-                None => {
-                    let base = self.segment(row.position).base;
-                    let (file, at) =
-                        (self.home.file(FileKind::Log, base), row.position.saturating_sub(base));
-                    fetch.failure =
-                        Some(Unreadable(format!("{file} fails its checksum at byte {at}")));
-                }
-            }
+        let fetch = &mut self.cold.fetches[key];
+        let (extent, part) = fetch.reads[read].clone();
+        let (wanted, home) = (&fetch.wanted[part], extent.home(self.home));
+        let range = range_of(wanted);
+        let bytes = outcome.map(|mut replies| replies.data());
+        for &(span, slot) in wanted {
+            let at = (span.position - range.start) as usize;
+            let unchecked = !fetch.is_checked || Bug::SkipChecksum.is_planted();
+            let record = bytes.as_ref().ok().and_then(|bytes| {
+                let record = bytes.get(at..at + span.len as usize)?;
+                (unchecked || record::is_intact(home, span.position, record))
+                    .then(|| bytes.slice_ref(record))
+            });
+            fetch.records[slot] = record.ok_or_else(|| match &bytes {
+                _ if fetch.epoch != self.epoch => Unreadable::Moved,
+                Err(failure) => Unreadable::Refused(failure.to_string()),
+                Ok(_) => Unreadable::Damaged(format!(
+                    "{} fails its checksum at byte {}",
+                    extent.file(home),
+                    span.position - extent.base
+                )),
+            });
         }
+        if !fetch.is_checked && fetch.epoch != self.epoch {
+            fetch.records.fill(Err(Unreadable::Moved));
+        }
+        fetch.reads_left -= 1;
+        self.woken.extend((fetch.reads_left == 0).then_some(fetch.waiter));
+        self.cold.bytes_in_flight -= (range.end - range.start) as usize;
+        self.cold.issue(self.home.shard, disk);
+    }
+
+    fn start_fetch(&mut self, spans: Vec<Span>, is_checked: bool, reader: &mut Reader) -> Fetch {
+        let records: Fetched =
+            spans.iter().map(|span| self.tail.get(*span).ok_or(Unreadable::Moved)).collect();
+        let mut wanted: Vec<_> = spans
+            .into_iter()
+            .zip(0..)
+            .filter(|(_, slot): &(_, usize)| records[*slot].is_err())
+            .collect();
+        if wanted.is_empty() {
+            return Fetch::Cached(records);
+        }
+        Mark::ColdRead.hit();
+        wanted.sort_unstable();
+        let (key, mut reads) = (self.cold.fetches.vacant_key(), Vec::new());
+        let mut first = 0;
+        while let Some((start, _)) = wanted.get(first) {
+            let extent = self.segment(start.position).extent;
+            let joins = |pair: &&[(Span, usize)]| {
+                let (previous, next) = (pair[0].0, pair[1].0);
+                next.position < extent.end
+                    && next.position <= previous.end() + MAX_GAP_BYTES
+                    && next.end() - start.position <= MAX_MERGED_BYTES
+            };
+            let part = first..first + 1 + wanted[first..].windows(2).take_while(joins).count();
+            let range = range_of(&wanted[part.clone()]);
+            let len = (range.end - range.start) as usize;
+            let read = DiskOp::Read {
+                file: extent.file(self.home),
+                offset: range.start - extent.base,
+                len,
+            };
+            self.cold.waiting.push_back((Task::Fetch { key, read: reads.len() }, read, len));
+            if part.len() > 2 && len as u64 > MAX_GAP_BYTES && reads.is_empty() {
+                self.read_ahead(range.end, reader.disk);
+            }
+            first = part.end;
+            reads.push((extent, part));
+        }
+        let (waiter, epoch, reads_left) = (reader.waiter, self.epoch, reads.len());
+        self.cold.fetches.insert(ColdFetch {
+            waiter,
+            epoch,
+            is_checked,
+            records,
+            wanted,
+            reads,
+            reads_left,
+        });
+        self.cold.issue(self.home.shard, reader.disk);
+        Fetch::Cold(key)
     }
 
     /// Asks for the window after the one that holds `position`, unless someone just did.
@@ -151,25 +198,23 @@ impl Archive {
         }
         self.cold.prefetched.truncate(REMEMBERED_WINDOWS - 1);
         self.cold.prefetched.push_front(window);
-        let (mut from, until) = (window, self.end().min(window + READ_AHEAD_BYTES));
-        while from < until {
-            let segment = self.segment(from);
-            let (file, offset) = (self.home.file(FileKind::Log, segment.base), from - segment.base);
-            let len = until.min(segment.base + segment.len) - from;
-            disk.run(
-                self.home.shard,
-                Task::Aside,
-                [DiskOp::Prefetch { file, offset, len: len as usize }],
-            );
-            from += len;
+        for number in self.segment_number(window)..=self.segment_number(window + READ_AHEAD_BYTES) {
+            let extent = self.segment_at(number).extent;
+            let offset = window.saturating_sub(extent.base);
+            let end =
+                extent.stored_bytes.min((window + READ_AHEAD_BYTES).saturating_sub(extent.base));
+            if offset < end {
+                let prefetch = DiskOp::Prefetch {
+                    file: extent.file(self.home),
+                    offset,
+                    len: (end - offset) as usize,
+                };
+                disk.run(self.home.shard, Task::Aside, [prefetch]);
+            }
         }
     }
 }
 
-fn end_of(row: Row) -> u64 {
-    row.position + u64::from(row.len)
-}
-
-fn span_of(rows: &[Row]) -> Range<u64> {
-    rows[0].position..end_of(rows[rows.len() - 1])
+fn range_of(wanted: &[(Span, usize)]) -> Range<u64> {
+    wanted[0].0.position..wanted[wanted.len() - 1].0.end()
 }

@@ -9,12 +9,12 @@ use bytes::BufMut;
 
 use super::batch::Batch;
 use super::consensus::Consensus;
-use super::entry::{Entry, RECORD_PREFIX_BYTES, RecordKind, Tip};
+use super::entry::{Entry, Tip};
+use super::record::{Kind, PREFIX_BYTES};
 use super::script::{Disk, Outcome, Task};
 use super::vote::VoteFile;
 use super::writer::{Proposal, Writer, Written};
-use super::{Budget, Home};
-use crate::catalog::TopicId;
+use super::{Budget, Home, Recall, Wrapping};
 use crate::disk::FileName;
 use crate::probe::Mark;
 use crate::wire::Record;
@@ -83,18 +83,26 @@ impl Log {
 
     /// Appends a message, for which room was reserved, and gives it its locator.
     #[inline]
-    pub(crate) fn append_message(&mut self, topic: TopicId, tag_hash: u32, message: &mut Record) {
-        self.batch.push(self.proposed, RecordKind::Message, |out, position| {
+    pub(crate) fn append_message(&mut self, wrapping: &Wrapping, message: &mut Record) {
+        self.batch.push(self.proposed, wrapping.kind(), |out, position| {
             message.locator = self.home.locator(position);
-            out.put_u32(topic.0);
-            out.put_u32(tag_hash);
-            message.encode(out);
+            wrapping.write(message, out);
         });
     }
 
+    pub(crate) fn append_recall(&mut self, recall: Recall, now: Now) {
+        self.reserve(PREFIX_BYTES + Recall::PAYLOAD_BYTES, now);
+        self.batch.push(self.proposed, Kind::Recall, |out, _| recall.write(out));
+    }
+
     pub(crate) fn append_control(&mut self, packed: &[u8], now: Now) {
-        self.reserve(RECORD_PREFIX_BYTES + packed.len(), now);
-        self.batch.push(self.proposed, RecordKind::Control, |out, _| out.put_slice(packed));
+        self.reserve(PREFIX_BYTES + packed.len(), now);
+        self.batch.push(self.proposed, Kind::Control, |out, _| out.put_slice(packed));
+    }
+
+    /// The locator of the record at `position`.
+    pub(crate) fn locator(&self, position: u64) -> u64 {
+        self.home.locator(position)
     }
 
     /// Has the open batch synced before it commits, whatever the flush setting.

@@ -7,6 +7,7 @@ mod archive;
 mod batch;
 mod boot;
 mod budget;
+mod compact;
 mod consensus;
 mod entry;
 mod envelope;
@@ -14,31 +15,39 @@ mod fetch;
 mod generations;
 mod index;
 mod log;
+mod lookup;
 mod pages;
+mod record;
 mod recovery;
 mod scan;
 mod script;
 mod seek;
+mod segment;
 mod spare;
+mod table;
 mod tail;
+mod timers;
 mod upkeep;
 mod vote;
 mod writer;
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
-pub(crate) use archive::{Archive, Extent, Waiter};
+pub(crate) use archive::{Archive, Part, Reader, Waiter};
 pub(crate) use boot::{Boot, Identity};
 pub(crate) use budget::{Budget, Room, Usage};
-pub(crate) use entry::{Logged, MESSAGE_PREFIX_BYTES, StoredMessage};
+pub(crate) use compact::Compacting;
 pub(crate) use fetch::Fetch;
-pub(crate) use index::Row;
 pub(crate) use log::{Committed, Log};
+pub(crate) use lookup::{KeySearch, Load, shard_of};
+pub(crate) use pages::HeldFences;
+pub(crate) use record::{Due, Logged, Placement, Recall, Stored, TimerKey, Wrapping};
 pub(crate) use recovery::{Recovered, Recovery};
 pub(crate) use script::{Disk, Finished, Outcome, Task};
 pub(crate) use seek::{Seek, Target};
+pub(crate) use segment::Extent;
+use serde::{Deserialize, Serialize};
+pub(crate) use table::{Row, Span, TimerRow};
 pub(crate) use writer::Written;
 
 use crate::catalog::TopicId;
@@ -60,10 +69,18 @@ pub(crate) struct QueueKey {
     pub(crate) id: u16,
 }
 
-/// Acknowledged data that cannot be read back as it was written.
+/// Why acknowledged data could not be read.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("stored data is damaged or unreadable: {0}")]
-pub(crate) struct Unreadable(pub(crate) String);
+pub(crate) enum Unreadable {
+    #[error("stored data is damaged: {0}")]
+    Damaged(String),
+    /// The disk gave an error, which it may not the next time.
+    #[error("stored data is damaged or out of reach: {0}")]
+    Refused(String),
+    /// Its segment was compacted or deleted meanwhile, so it must be looked for again.
+    #[error("stored data has moved")]
+    Moved,
+}
 
 /// What names a shard's files and salts their checksums.
 #[derive(Debug, Clone, Copy)]

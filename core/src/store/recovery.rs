@@ -88,7 +88,7 @@ impl Recovery {
 
     pub(crate) fn complete(&mut self, task: Task, outcome: Outcome) -> Result<(), Fatal> {
         match (&mut self.stage, task, outcome) {
-            (Stage::Replaying(replay), Task::Scan { offset, .. }, outcome) => {
+            (Stage::Replaying(replay), Task::Scan { offset }, outcome) => {
                 replay.scan.complete(offset, outcome?.data());
             }
             (Stage::Tidying(_), _, Err(failure)) => {
@@ -253,7 +253,7 @@ impl Recovery {
         let len =
             self.files.get(&file).ok_or(Fatal::Damaged { file, problem: "is missing".into() })?;
         let up_to_next = self.segment_after(base).map_or(u64::MAX, |next| next - base);
-        Ok(Scan::new(self.home, base, up_to_next.min(*len)))
+        Ok(Scan::new(self.home, file, base, up_to_next.min(*len)))
     }
 
     fn segment_after(&self, base: u64) -> Option<u64> {

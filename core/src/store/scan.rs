@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use bytes::{Buf, Bytes, BytesMut};
 
-use super::Home;
 use super::entry::{Entry, HEADER_BYTES, Header};
 use super::script::{Disk, Task};
-use crate::disk::{BLOCK_BYTES, DiskOp, FileKind};
+use super::{Extent, Home};
+use crate::disk::{BLOCK_BYTES, DiskOp, FileName};
 
 const READ_BYTES: u64 = 1024 * 1024;
 
@@ -27,6 +27,7 @@ pub(super) enum Found {
 #[derive(Debug)]
 pub(super) struct Scan {
     home: Home,
+    file: FileName,
     base: u64,
     len: u64,
     /// The file's bytes from `offset` on, up to `joined`.
@@ -41,9 +42,24 @@ pub(super) struct Scan {
 
 impl Scan {
     /// Scans the first `len` bytes of the segment that starts at position `base`.
-    pub(super) fn new(home: Home, base: u64, len: u64) -> Self {
+    pub(super) fn new(home: Home, file: FileName, base: u64, len: u64) -> Self {
         let (buffer, arrived) = (BytesMut::new(), BTreeMap::new());
-        Self { home, base, len, buffer, offset: 0, joined: 0, requested: 0, in_flight: 0, arrived }
+        Self {
+            home,
+            file,
+            base,
+            len,
+            buffer,
+            offset: 0,
+            joined: 0,
+            requested: 0,
+            in_flight: 0,
+            arrived,
+        }
+    }
+
+    pub(super) fn of_sealed(home: Home, extent: &Extent) -> Self {
+        Self::new(extent.home(home), extent.file(home), extent.base, extent.stored_bytes)
     }
 
     pub(super) fn base(&self) -> u64 {
@@ -105,8 +121,7 @@ impl Scan {
         }
         while self.requested < self.len.min(self.joined + READS_AHEAD * READ_BYTES) {
             let (offset, len) = (self.requested, READ_BYTES.min(self.len - self.requested));
-            let file = self.home.file(FileKind::Log, self.base);
-            let task = Task::Scan { segment: self.base, offset };
+            let (file, task) = (self.file, Task::Scan { offset });
             disk.run(self.home.shard, task, [DiskOp::Read { file, offset, len: len as usize }]);
             self.requested += len;
             self.in_flight += 1;

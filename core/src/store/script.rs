@@ -18,7 +18,6 @@ pub(crate) enum Task {
     Recover,
     /// A piece of a segment that is being read through.
     Scan {
-        segment: u64,
         offset: u64,
     },
     LogWrite,
@@ -27,13 +26,13 @@ pub(crate) enum Task {
     Spare,
     Reserve,
     FreeSpace,
-    /// An index file or a checkpoint.
+    /// The archive's background work.
     Upkeep,
     Page(PageKey),
-    /// Records for a reader, from the one numbered `first` on.
+    /// One of the reads of a fetch.
     Fetch {
-        job: usize,
-        first: usize,
+        key: usize,
+        read: usize,
     },
     /// Nobody: the work is a hint or tidying, and may fail.
     Aside,

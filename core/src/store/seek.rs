@@ -6,12 +6,8 @@
 use std::ops::ControlFlow;
 use std::task::{Poll, ready};
 
-use super::archive::Index;
-use super::index::{Page, Rows};
-use super::pages::PageKey;
-use super::script::Disk;
-use super::{Archive, QueueKey, Row, Unreadable, Waiter};
-use crate::Moment;
+use super::segment::Index;
+use super::{Archive, HeldFences, QueueKey, Reader, Row, Unreadable};
 use crate::probe::Mark;
 
 /// A consumer's next message is nearly always in the segment of its last, or in the one after.
@@ -23,31 +19,21 @@ pub(crate) enum Target {
     StoreMs(i64),
 }
 
-impl Target {
-    fn is_after(self, row: Row) -> bool {
-        match self {
-            Self::Offset(offset) => row.offset < offset,
-            Self::StoreMs(time) => row.store_ms < time,
-        }
-    }
-}
-
 /// A search that may have to wait for the disk. Its bounds are log positions, which keep their
 /// meaning when segments come and go meanwhile.
 #[derive(Debug)]
 pub(crate) struct Seek {
     queue: QueueKey,
     target: Target,
-    /// The segments still in question start at `low` and end before `high`.
+    /// The segments still in question end after `low` and start before `high`.
     low: u64,
     high: u64,
-    /// The segment where this round began, and the one to ask next. Those between lack the queue.
+    /// Where this round began, and where it asks next. The segments between lack the queue.
     round: Option<(u64, u64)>,
     rounds: u32,
     /// The earliest segment seen with rows after the target.
     best: Option<u64>,
-    /// Held so that the block's arrival cannot push them out of a small cache.
-    fences: Option<(u64, Rows)>,
+    fences: HeldFences,
 }
 
 /// What one segment has of the queue.
@@ -62,42 +48,50 @@ enum Probe {
 impl Archive {
     pub(crate) fn start_seek(&self, key: QueueKey, target: Target) -> Seek {
         let (low, high) = self.stored.queues.get(&key).map_or((0, 0), |queue| {
-            let known_places = [queue.hint, queue.last];
-            let passed = known_places.into_iter().filter_map(|(segment, first)| {
+            let passed = [queue.hint, queue.last].into_iter().filter_map(|(segment, first)| {
                 matches!(target, Target::Offset(offset) if offset >= first).then_some(segment)
             });
-            (passed.fold(queue.first_segment, u64::max), queue.last.0 + 1)
+            (passed.fold(queue.from, u64::max), queue.last.0 + 1)
         });
-        Seek { queue: key, target, low, high, round: None, rounds: 0, best: None, fences: None }
+        Seek {
+            queue: key,
+            target,
+            low,
+            high,
+            round: None,
+            rounds: 0,
+            best: None,
+            fences: HeldFences::default(),
+        }
     }
 
     /// Shows `visit` the first row at or after the target and some that follow it, or nothing if
-    /// there is no such row. When pending, call again once `waiter` is woken.
+    /// there is no such row.
     pub(crate) fn seek(
         &mut self,
         seek: &mut Seek,
-        waiter: Waiter,
-        now: Moment,
-        disk: &mut Disk,
+        reader: &mut Reader,
         mut visit: impl FnMut(Row) -> ControlFlow<()>,
     ) -> Poll<Result<(), Unreadable>> {
-        loop {
-            seek.low = seek.low.max(self.start());
-            seek.round.take_if(|(began, _)| *began < seek.low);
-            if seek.low >= seek.high {
-                if let Some(best) = seek.best.filter(|best| *best >= self.start()) {
-                    ready!(self.probe(seek, best, true, waiter, now, disk, &mut visit))?;
-                }
-                return Poll::Ready(Ok(()));
-            }
-            let (began, base) = seek.round.unwrap_or_else(|| self.begin_round(seek));
-            seek.round = Some((began, base));
-            let probe = ready!(self.probe(seek, base, false, waiter, now, disk, &mut visit))?;
-            let next = base + self.segment(base).len.max(1);
+        // What has expired may still be in its segment.
+        let from = self.stored.queues.get(&seek.queue).map_or(u64::MAX, |queue| queue.from);
+        if seek.low < from || seek.best.is_some_and(|best| best < from) {
+            *seek = self.start_seek(seek.queue, seek.target);
+        }
+        while seek.low < seek.high {
+            let (began, at) = seek.round.unwrap_or_else(|| self.begin_round(seek));
+            seek.round = Some((began, at));
+            let extent = self.segment(at).extent;
+            let next = extent.end.max(at + 1);
+            let probe = if extent.base < seek.high {
+                ready!(self.probe(seek, extent.base, reader, &mut visit))?
+            } else {
+                Probe::Nothing
+            };
             match probe {
                 Probe::Found => return Poll::Ready(Ok(())),
                 Probe::OnlyEarlier => seek.low = next,
-                Probe::OnlyLater => (seek.best, seek.high) = (Some(base), began),
+                Probe::OnlyLater => (seek.best, seek.high) = (Some(extent.base), began),
                 Probe::Nothing if next >= seek.high => seek.high = began,
                 Probe::Nothing => {
                     Mark::SeekSkipsSegment.hit();
@@ -108,38 +102,41 @@ impl Archive {
             seek.round = None;
             seek.rounds += 1;
         }
+        match seek.best {
+            Some(best) => self.probe(seek, best, reader, &mut visit).map_ok(drop),
+            None => Poll::Ready(Ok(())),
+        }
     }
 
     fn begin_round(&self, seek: &Seek) -> (u64, u64) {
-        let mut number = self.segment_number(seek.low);
-        if seek.rounds >= PROBES_BEFORE_BISECTING {
-            Mark::SeekBisects.hit();
-            number = number.midpoint(self.segment_number(seek.high - 1));
+        let (first, last) = (self.segment_number(seek.low), self.segment_number(seek.high - 1));
+        if seek.rounds < PROBES_BEFORE_BISECTING || first.midpoint(last) == first {
+            return (seek.low, seek.low);
         }
-        let base = self.segment_at(number).base;
-        (base, base)
+        Mark::SeekBisects.hit();
+        let middle = self.segment_at(first.midpoint(last)).extent.base;
+        (middle, middle)
     }
 
-    /// Asks one segment. Its rows are visited if they are known to start with the wanted one, as
-    /// they are when the search has `settled` on this segment.
-    #[expect(clippy::too_many_arguments, reason = "all are passed through from `seek`")]
+    /// Asks one segment. Its rows are visited if they are known to start with the wanted one.
     fn probe(
         &mut self,
         seek: &mut Seek,
         base: u64,
-        settled: bool,
-        waiter: Waiter,
-        now: Moment,
-        disk: &mut Disk,
+        reader: &mut Reader,
         visit: &mut impl FnMut(Row) -> ControlFlow<()>,
     ) -> Poll<Result<Probe, Unreadable>> {
-        let (queue, target) = (seek.queue, seek.target);
+        let (queue, target, is_settled) = (seek.queue, seek.target, seek.low >= seek.high);
+        let is_before = |row: Row| match target {
+            Target::Offset(offset) => row.offset < offset,
+            Target::StoreMs(time) => row.store_ms < time,
+        };
         let mut judge = |has_earlier: bool, rows: &mut dyn Iterator<Item = Row>| match rows.next() {
             None if has_earlier => Probe::OnlyEarlier,
             None => Probe::Nothing,
             Some(first) => {
-                let exact = matches!(target, Target::Offset(offset) if offset == first.offset);
-                if !(exact || has_earlier || settled) {
+                let is_exact = matches!(target, Target::Offset(offset) if offset == first.offset);
+                if !(is_exact || has_earlier || is_settled) {
                     return Probe::OnlyLater;
                 }
                 let _ = std::iter::once(first).chain(rows).try_for_each(&mut *visit);
@@ -148,31 +145,17 @@ impl Archive {
         };
         let probe = if let Index::Memory(index) = &self.segment(base).index {
             let rows = index.rows(queue);
-            let at = rows.partition_point(|row| target.is_after(*row));
+            let at = rows.partition_point(|row| is_before(*row));
             judge(at > 0, &mut rows[at..].iter().copied())
         } else {
-            let key = |page| PageKey { segment: base, page };
-            let fences = match seek.fences.take() {
-                Some((segment, fences)) if segment == base => fences,
-                _ => ready!(self.page(key(Page::Fences), waiter, now, disk))?,
-            };
-            let before = |(other, row): (QueueKey, Row)| {
-                other < queue || other == queue && target.is_after(row)
-            };
-            let is_ours = |row: &(QueueKey, Row)| row.0 == queue;
-            let number = fences.partition_point(before);
-            let last_of_previous = number.checked_sub(1).and_then(|previous| fences.get(previous));
-            if fences.get(number).is_none() {
-                judge(last_of_previous.is_some_and(|row| is_ours(&row)), &mut std::iter::empty())
-            } else {
-                seek.fences = Some((base, fences));
-                let block = ready!(self.page(key(Page::Block(number as u32)), waiter, now, disk))?;
-                let at = block.partition_point(before);
-                let previous =
-                    at.checked_sub(1).map_or(last_of_previous, |previous| block.get(previous));
-                let mut rows = block.iter_from(at).take_while(is_ours).map(|(_, row)| row);
-                judge(previous.is_some_and(|row| is_ours(&row)), &mut rows)
-            }
+            let before =
+                |(other, row): (QueueKey, Row)| other < queue || other == queue && is_before(row);
+            let bound = ready!(self.lower_bound(base, &mut seek.fences, reader, before))?;
+            let has_earlier = bound.previous.is_some_and(|(other, _)| other == queue);
+            judge(
+                has_earlier,
+                &mut bound.rows().map_while(|(other, row)| (other == queue).then_some(row)),
+            )
         };
         if let (Probe::Found, Target::Offset(offset)) = (&probe, target)
             && let Some(queue) = self.stored.queues.get_mut(&queue)

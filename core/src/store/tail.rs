@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 
-use super::Row;
+use super::Span;
 use super::entry::Entry;
 
 #[derive(Debug)]
@@ -28,18 +28,22 @@ impl TailCache {
     pub(super) fn push(&mut self, entry: &Entry) {
         self.bytes += entry.bytes.len();
         self.entries.push_back((entry.header.position, entry.bytes.clone()));
-        while self.bytes > self.max_bytes
-            && let Some((_, oldest)) = self.entries.pop_front()
+        self.drop_below(0);
+    }
+
+    /// Drops the entries below a position, and any more that do not fit.
+    pub(super) fn drop_below(&mut self, position: u64) {
+        while let Some((_, oldest)) =
+            self.entries.pop_front_if(|(at, _)| *at < position || self.bytes > self.max_bytes)
         {
             self.bytes -= oldest.len();
         }
     }
 
-    /// The row's record, less its first `skip` bytes.
-    pub(super) fn get(&self, row: Row, skip: usize) -> Option<Bytes> {
-        let after = self.entries.partition_point(|(position, _)| *position <= row.position);
+    pub(super) fn get(&self, span: Span) -> Option<Bytes> {
+        let after = self.entries.partition_point(|(position, _)| *position <= span.position);
         let (position, entry) = &self.entries[after.checked_sub(1)?];
-        let start = (row.position - position) as usize;
-        Some(entry.slice(start + skip..start + row.len as usize))
+        let range = (span.position - position) as usize..(span.end() - position) as usize;
+        (range.end <= entry.len()).then(|| entry.slice(range))
     }
 }

@@ -1,19 +1,20 @@
-//! The archive's background work, one piece at a time: writing, rebuilding and removing index
-//! files, and writing checkpoints.
+//! The archive's background work, one piece at a time: removing files, writing checkpoints, writing
+//! and rebuilding indexes, and compacting.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::archive::Index;
+use super::compact::Compaction;
 use super::generations::Generations;
 use super::index::MemoryIndex;
 use super::scan::{Found, Scan};
 use super::script::{Disk, Outcome, Task, write_synced};
-use super::{Archive, Logged, Unreadable};
+use super::segment::{Index, Segment};
+use super::{Archive, Extent, Unreadable};
 use crate::Moment;
-use crate::disk::{DiskOp, FileKind};
+use crate::disk::{DiskOp, FileName};
 use crate::probe::Mark;
 
 /// How long to wait after the disk refused some of this work. None of it is urgent: the log holds
@@ -22,7 +23,8 @@ const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub(super) struct Upkeep {
-    /// Segments whose index file is to be written, rebuilt or removed.
+    garbage: VecDeque<FileName>,
+    /// Segments whose index file is to be written or rebuilt.
     indexes: VecDeque<u64>,
     files: Generations,
     /// The position of each stored checkpoint, older first.
@@ -31,19 +33,26 @@ pub(super) struct Upkeep {
     newest: Option<(u64, Vec<u8>)>,
     /// Retention is waiting for the older file to catch up.
     wants_both: bool,
-    busy: Option<Work>,
+    pub(super) busy: Option<Work>,
+    /// A compacted segment that is on disk, until the log says that it replaces the old one.
+    pub(super) compacted: Option<Segment>,
+    pub(super) compaction_failed: bool,
     retry_at: Option<Moment>,
 }
 
 #[derive(Debug)]
-enum Work {
+pub(super) enum Work {
+    Remove,
+    /// With the number of the file.
     Index(u64),
     Checkpoint(u64),
     Rebuild(Box<Rebuild>),
+    Compact(Box<Compaction>),
 }
 
 #[derive(Debug)]
-struct Rebuild {
+pub(super) struct Rebuild {
+    extent: Extent,
     scan: Scan,
     index: MemoryIndex,
     failure: Option<Unreadable>,
@@ -53,14 +62,21 @@ impl Upkeep {
     /// Recovery leaves both checkpoint files at `position`.
     pub(super) fn new(files: Generations, position: u64) -> Self {
         Self {
+            garbage: VecDeque::new(),
             indexes: VecDeque::new(),
             files,
             stored_at: [position; 2],
             newest: None,
             wants_both: false,
             busy: None,
+            compacted: None,
+            compaction_failed: false,
             retry_at: None,
         }
+    }
+
+    pub(super) fn remove(&mut self, file: FileName) {
+        self.garbage.push_back(file);
     }
 
     pub(super) fn index_changed(&mut self, segment: u64) {
@@ -72,24 +88,41 @@ impl Upkeep {
         self.newest = Some((position, packed));
     }
 
-    fn write_checkpoint(&mut self, shard: u8, disk: &mut Disk) {
-        if let Some((position, packed)) = &self.newest
-            && (self.stored_at[1] < *position || self.wants_both)
+    /// Whether a compaction may start: no file of the name that it will use is yet to be removed.
+    pub(super) fn is_idle(&self) -> bool {
+        self.busy.is_none() && self.garbage.is_empty() && self.indexes.is_empty()
+    }
+
+    pub(super) fn take_compacted_index(&mut self, extent: &Extent) -> Option<MemoryIndex> {
+        match self
+            .compacted
+            .take_if(|ready| ready.extent.file_number() == extent.file_number())?
+            .index
         {
-            self.busy = Some(Work::Checkpoint(*position));
-            disk.run(shard, Task::Upkeep, [self.files.write(packed)]);
+            Index::Memory(index) => Some(index),
+            _ => None,
         }
+    }
+
+    fn start(
+        &mut self,
+        work: Work,
+        shard: u8,
+        ops: impl IntoIterator<Item = DiskOp>,
+        disk: &mut Disk,
+    ) {
+        self.busy = Some(work);
+        disk.run(shard, Task::Upkeep, ops);
     }
 }
 
 impl Archive {
-    /// Whether the oldest segment may go: recovery could do without it, from either checkpoint. If
-    /// not, that is seen to, and it is worth asking again after the next piece of upkeep.
-    pub(crate) fn release_oldest(&mut self) -> bool {
-        let oldest = self.segment_at(0);
-        let (uncut, covered) = (oldest.uncut, self.upkeep.stored_at[0] >= oldest.base + oldest.len);
+    /// Whether a sealed segment's file may go: recovery could do without it, from either checkpoint.
+    /// If not, that is seen to, and it is worth asking again after the next piece of upkeep.
+    pub(crate) fn release(&mut self, extent: &Extent) -> bool {
+        let covered = self.upkeep.stored_at[0] >= extent.end;
         self.upkeep.wants_both |= !covered;
-        covered && !uncut
+        covered && !self.segment(extent.base).uncut
     }
 
     pub(crate) fn deadline(&self) -> Option<Moment> {
@@ -97,104 +130,121 @@ impl Archive {
     }
 
     pub(crate) fn turn(&mut self, now: Moment, disk: &mut Disk) {
-        self.upkeep.retry_at.take_if(|at| *at <= now);
-        if self.upkeep.retry_at.is_some() {
+        let (upkeep, shard) = (&mut self.upkeep, self.home.shard);
+        upkeep.retry_at.take_if(|at| *at <= now);
+        if upkeep.busy.is_some() {
             return;
         }
-        if self.upkeep.busy.is_none() {
-            self.upkeep.write_checkpoint(self.home.shard, disk);
+        if let Some(file) = upkeep.garbage.pop_front() {
+            return upkeep.start(Work::Remove, shard, [DiskOp::Remove(file)], disk);
         }
+        if upkeep.retry_at.is_some() {
+            return;
+        }
+        // Indexes first, since each holds memory until it is written, unless space waits to be freed.
         while self.upkeep.busy.is_none()
+            && !self.upkeep.wants_both
             && let Some(base) = self.upkeep.indexes.pop_front()
         {
             self.start_on_index(base, now, disk);
         }
-    }
-
-    pub(crate) fn complete_upkeep(&mut self, outcome: Outcome, now: Moment) {
-        let work = self.upkeep.busy.take().expect("work was in flight");
-        if let Err(failure) = &outcome {
-            Mark::UpkeepRetried.hit();
-            tracing::warn!("{failure}; will try again");
-            self.upkeep.retry_at = Some(now + RETRY_AFTER);
-        }
-        match (work, outcome.is_ok()) {
-            (Work::Index(base), written) => {
-                let Some(segment) = self.sealed_mut(base) else { return };
-                segment.uncut = false;
-                if written {
-                    segment.index = Index::File;
-                } else {
-                    self.upkeep.index_changed(base);
-                }
-            }
-            (Work::Checkpoint(position), true) => {
-                let upkeep = &mut self.upkeep;
-                upkeep.files.written();
-                upkeep.stored_at = [upkeep.stored_at[1], position];
-                upkeep.newest.take_if(|(newest, _)| *newest == upkeep.stored_at[0]);
-                upkeep.wants_both = false;
-            }
-            (Work::Checkpoint(_), false) => {}
-            (Work::Rebuild(_), _) => unreachable!("a rebuild only reads"),
+        let upkeep = &mut self.upkeep;
+        if let (None, Some((position, packed))) = (&upkeep.busy, &upkeep.newest)
+            && (upkeep.stored_at[1] < *position || upkeep.wants_both)
+        {
+            upkeep.start(Work::Checkpoint(*position), shard, [upkeep.files.write(packed)], disk);
         }
     }
 
-    pub(crate) fn complete_scan(
+    /// Takes the end of a [`Task::Upkeep`] or a [`Task::Scan`].
+    pub(crate) fn complete_upkeep(
         &mut self,
-        offset: u64,
+        task: Task,
         outcome: Outcome,
         now: Moment,
         disk: &mut Disk,
     ) {
-        let Some(Work::Rebuild(mut rebuild)) = self.upkeep.busy.take() else {
-            unreachable!("only a rebuild scans")
-        };
-        let bytes = outcome.map(|mut replies| replies.data()).unwrap_or_else(|failure| {
-            rebuild.failure = Some(Unreadable(failure.to_string()));
-            Bytes::new()
-        });
-        rebuild.scan.complete(offset, bytes);
-        self.rebuild(rebuild, now, disk);
+        let work = self.upkeep.busy.take().expect("work was in flight");
+        if let (Err(failure), Work::Index(_) | Work::Checkpoint(_)) = (&outcome, &work) {
+            Mark::UpkeepRetried.hit();
+            tracing::warn!("{failure}; will try again");
+            self.upkeep.retry_at = Some(now + RETRY_AFTER);
+        }
+        match (work, task) {
+            (Work::Index(file), _) => self.index_written(file, outcome.is_ok()),
+            (Work::Checkpoint(position), _) if outcome.is_ok() => {
+                let upkeep = &mut self.upkeep;
+                upkeep.files.written();
+                (upkeep.stored_at, upkeep.wants_both) = ([upkeep.stored_at[1], position], false);
+                upkeep.newest.take_if(|(newest, _)| *newest == upkeep.stored_at[0]);
+            }
+            (Work::Rebuild(mut rebuild), Task::Scan { offset }) => {
+                let bytes = outcome.map(|mut replies| replies.data()).unwrap_or_else(|failure| {
+                    rebuild.failure = Some(Unreadable::Refused(failure.to_string()));
+                    Bytes::new()
+                });
+                rebuild.scan.complete(offset, bytes);
+                self.rebuild(rebuild, now, disk);
+            }
+            (Work::Compact(compaction), _) => {
+                self.continue_compaction(compaction, task, outcome, disk)
+            }
+            (Work::Remove | Work::Checkpoint(_) | Work::Rebuild(_), _) => {}
+        }
     }
 
     fn start_on_index(&mut self, base: u64, now: Moment, disk: &mut Disk) {
-        let home = self.home;
-        let file = home.file(FileKind::Index, base);
-        let Some(segment) = self.sealed_mut(base) else {
-            return disk.run(home.shard, Task::Aside, [DiskOp::Remove(file)]);
+        let (home, number) = (self.home, self.segment_number(base));
+        let Some(segment) =
+            self.stored.sealed.get_mut(number).filter(|segment| segment.extent.base == base)
+        else {
+            return;
         };
+        let extent = segment.extent;
         match &mut segment.index {
             Index::Memory(index) => {
-                let cut =
-                    DiskOp::Truncate { file: home.file(FileKind::Log, base), len: segment.len };
-                let write = [DiskOp::Create(file), write_synced(file, 0, index.encode(home, base))];
-                let ops = segment.uncut.then_some(cut).into_iter().chain(write);
-                self.upkeep.busy = Some(Work::Index(base));
-                disk.run(home.shard, Task::Upkeep, ops);
+                let (file, bytes) =
+                    (extent.index_file(home), index.encode(extent.home(home), base));
+                let cut = DiskOp::Truncate { file: extent.file(home), len: extent.stored_bytes };
+                let ops = segment
+                    .uncut
+                    .then_some(cut)
+                    .into_iter()
+                    .chain([DiskOp::Create(file), write_synced(file, 0, bytes)]);
+                self.upkeep.start(Work::Index(file.number), home.shard, ops, disk);
             }
             Index::Lost(_) => {
-                let scan = Scan::new(home, base, segment.len);
-                self.rebuild(
-                    Box::new(Rebuild { scan, index: MemoryIndex::default(), failure: None }),
-                    now,
-                    disk,
-                );
+                let (scan, index) = (Scan::of_sealed(home, &extent), MemoryIndex::default());
+                self.rebuild(Box::new(Rebuild { extent, scan, index, failure: None }), now, disk);
             }
             Index::File | Index::Unreadable(..) => {}
         }
     }
 
+    fn index_written(&mut self, file: u64, succeeded: bool) {
+        let segment = self.segment_mut(file);
+        if segment.extent.file_number() != file {
+            return;
+        }
+        segment.uncut = false;
+        if succeeded {
+            segment.index = Index::File;
+        } else {
+            let base = segment.extent.base;
+            self.upkeep.index_changed(base);
+        }
+    }
+
     /// Indexes what has been read. Damaged entries leave gaps, which readers are then told of.
     fn rebuild(&mut self, mut rebuild: Box<Rebuild>, now: Moment, disk: &mut Disk) {
-        let base = rebuild.scan.base();
+        let extent = rebuild.extent;
         while rebuild.failure.is_none() {
             match rebuild.scan.next(disk) {
-                Found::Intact(entry) => entry.records().for_each(|record| {
-                    if let Logged::Message(message) = record {
-                        rebuild.index.push(message.queue, message.row);
-                    }
-                }),
+                Found::Intact(entry) => {
+                    entry.records().for_each(|(span, record)| {
+                        rebuild.index.add(span, &record, extent.generation > 0)
+                    });
+                }
                 Found::Broken(_) => {}
                 Found::Pending | Found::End => break,
             }
@@ -203,12 +253,22 @@ impl Archive {
             self.upkeep.busy = Some(Work::Rebuild(rebuild));
             return;
         }
-        let Some(segment) = self.sealed_mut(base) else { return };
+        let home = self.home;
+        let segment = self.segment_mut(extent.base);
+        if segment.extent.file_number() != extent.file_number() {
+            return;
+        }
         let index = match rebuild.failure {
             Some(failure) => Index::Unreadable(failure, now + RETRY_AFTER),
             None => {
                 Mark::IndexRebuilt.hit();
-                segment.layout = rebuild.index.layout();
+                if rebuild.index.layout().rows != extent.layout.rows {
+                    tracing::error!(
+                        "{} is damaged: some of its messages or timers are lost",
+                        extent.file(home)
+                    );
+                }
+                segment.extent.layout = rebuild.index.layout();
                 Index::Memory(rebuild.index)
             }
         };
@@ -216,7 +276,7 @@ impl Archive {
             self.woken.extend(waiters);
         }
         self.pages.clear();
-        self.count_sealed_bytes();
-        self.upkeep.index_changed(base);
+        self.segments_changed();
+        self.upkeep.index_changed(extent.base);
     }
 }

@@ -5,6 +5,7 @@
 pub mod request {
     pub const SEND: i32 = 10;
     pub const PULL: i32 = 11;
+    pub const QUERY_BY_KEY: i32 = 12;
     pub const QUERY_OFFSET: i32 = 14;
     pub const COMMIT_OFFSET: i32 = 15;
     pub const PUT_TOPIC: i32 = 17;
@@ -13,10 +14,13 @@ pub mod request {
     pub const MAX_OFFSET: i32 = 30;
     pub const MIN_OFFSET: i32 = 31;
     pub const EARLIEST_STORE_TIME: i32 = 32;
+    pub const VIEW_MESSAGE: i32 = 33;
     pub const HEARTBEAT: i32 = 34;
     pub const UNREGISTER: i32 = 35;
     pub const SEND_BACK: i32 = 36;
+    pub const END_TRANSACTION: i32 = 37;
     pub const CONSUMER_LIST: i32 = 38;
+    pub const CHECK_TRANSACTION: i32 = 39;
     pub const MEMBERS_CHANGED: i32 = 40;
     pub const LOCK_QUEUES: i32 = 41;
     pub const UNLOCK_QUEUES: i32 = 42;
@@ -26,6 +30,7 @@ pub mod request {
     pub const CLUSTER_INFO: i32 = 106;
     pub const PUT_GROUP: i32 = 200;
     pub const ALL_GROUP_CONFIGS: i32 = 201;
+    pub const CONSUMER_CONNECTIONS: i32 = 203;
     pub const TOPIC_LIST: i32 = 206;
     pub const DELETE_GROUP: i32 = 207;
     pub const DELETE_TOPIC: i32 = 215;
@@ -33,11 +38,21 @@ pub mod request {
     /// A send whose fields have one-letter names.
     pub const SEND_SHORT: i32 = 310;
     pub const SEND_BATCH: i32 = 320;
+    pub const SEND_REPLY: i32 = 324;
+    pub const SEND_REPLY_SHORT: i32 = 325;
+    pub const PUSH_REPLY: i32 = 326;
     pub const TOPIC_CONFIG: i32 = 351;
     pub const GROUP_CONFIG: i32 = 352;
     pub const LITE_PULL: i32 = 361;
+    pub const RECALL: i32 = 370;
+    pub const QUERY_ASSIGNMENT: i32 = 400;
+    pub const SET_CONSUME_MODE: i32 = 401;
     pub const DELETE_TOPICS: i32 = 5002;
     pub const DELETE_GROUPS: i32 = 5003;
+    pub const POP: i32 = 200_050;
+    pub const ACK: i32 = 200_051;
+    pub const CHANGE_INVISIBLE_TIME: i32 = 200_053;
+    pub const BATCH_ACK: i32 = 200_151;
 }
 
 /// How a request went.
@@ -62,6 +77,10 @@ pub mod reply {
     pub const SUBSCRIPTION_NOT_LATEST: i32 = 25;
     pub const GROUP_NOT_EXIST: i32 = 26;
     pub const INVALID_PARAMETER: i32 = 29;
+    pub const CONSUMER_NOT_ONLINE: i32 = 206;
+    pub const NO_MESSAGE: i32 = 208;
+    pub const POLLING_TIMEOUT: i32 = 210;
+    pub const ILLEGAL_OPERATION: i32 = 604;
     pub const GO_AWAY: i32 = 1500;
 }
 

@@ -16,6 +16,12 @@ pub mod sys_flag {
     pub const COMPRESSED: i32 = 0x1;
     /// The message's part in a transaction, if any.
     pub const TRANSACTION: i32 = 0xC;
+    /// That part for a half message.
+    pub const PREPARED: i32 = 0x4;
+    /// That part for a message whose transaction was committed.
+    pub const COMMITTED: i32 = 0x8;
+    /// The decision to roll a transaction back.
+    pub const ROLLED_BACK: i32 = 0xC;
     /// The producer's address takes 16 bytes.
     pub const BORN_HOST_V6: i32 = 0x10;
     /// The broker's address takes 16 bytes.
@@ -173,6 +179,13 @@ impl<'a> Record<'a> {
         out.put_slice(self.topic);
         out.put_u16(self.properties.len() as u16);
         out.put_slice(self.properties);
+    }
+
+    /// The record in a buffer of its own.
+    pub fn to_bytes(&self) -> bytes::Bytes {
+        let mut bytes = Vec::with_capacity(self.encoded_len());
+        self.encode(&mut bytes);
+        bytes.into()
     }
 
     /// The length of a `stored` record, which has an IPv4 store host, once it names `store_host`.

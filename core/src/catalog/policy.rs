@@ -1,0 +1,61 @@
+//! The attributes of a topic that the broker acts on.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Attributes;
+use crate::operation::{Quoted, Refusal};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Policy {
+    /// In place of the broker's retention.
+    pub(crate) retention: Option<Duration>,
+    /// Messages expire early while the topic is larger than this.
+    pub(crate) retention_bytes: Option<u64>,
+    /// How long a send is remembered, so that its repeat is not stored.
+    pub(crate) deduplication: Option<Duration>,
+}
+
+impl Policy {
+    pub(crate) fn of(attributes: &Attributes) -> Result<Self, Refusal> {
+        let mut policy = Self::default();
+        for (key, text) in attributes.iter() {
+            let invalid = |wanted| {
+                Refusal::Invalid(format!(
+                    "the attribute {} must be {wanted}, not {}",
+                    Quoted(key),
+                    Quoted(text)
+                ))
+            };
+            let duration = || {
+                let duration = humantime::parse_duration(&text.to_lowercase())
+                    .ok()
+                    .filter(|duration| !duration.is_zero());
+                duration.map(Some).ok_or_else(|| invalid("a duration such as 10m or 72h"))
+            };
+            match key {
+                "retention.time" => policy.retention = duration()?,
+                "deduplication.window" => policy.deduplication = duration()?,
+                "retention.size" => {
+                    let size: bytesize::ByteSize =
+                        text.parse().map_err(|_| invalid("a size such as 10GiB"))?;
+                    policy.retention_bytes = Some(size.as_u64());
+                }
+                // Otherwise a slip of the finger would be accepted, and do nothing.
+                _ if ["retention", "dedup"]
+                    .iter()
+                    .any(|ours| key.to_lowercase().starts_with(ours)) =>
+                {
+                    let known = "retention.time, retention.size and deduplication.window";
+                    return Err(Refusal::Invalid(format!(
+                        "there is no attribute {}; there are {known}",
+                        Quoted(key)
+                    )));
+                }
+                _ => {}
+            }
+        }
+        Ok(policy)
+    }
+}

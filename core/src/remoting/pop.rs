@@ -1,0 +1,348 @@
+//! Pops, their acknowledgements, and the broker's assignment of queues, by which a Java consumer
+//! learns that it is to pop.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::Connection;
+use super::exchange::{Exchange, Halt, Handled};
+use super::pending::Awaits;
+use crate::catalog::{GroupId, Start, names};
+use crate::client::Strategy;
+use crate::config::MAX_DELAY;
+use crate::context::Context;
+use crate::operation::{CoordinatorOp, Edit, Hide, Pop, Popped, Quoted, Refusal, ShardOp, Wish};
+use crate::store::QueueKey;
+use crate::wire::body::{self, MessageModel, MessageQueue};
+use crate::wire::code::reply;
+use crate::wire::{BadField, FrameWriter, Head};
+
+const MAX_MESSAGES: usize = 32;
+const MAX_BYTES: usize = 1024 * 1024;
+const MAX_ATTEMPT_ID_BYTES: usize = 256;
+const MAX_ACKS_PER_BATCH: usize = 65_536;
+
+/// The `reviveQid` by which clients know an ordered pop's handle.
+const ORDERED: u16 = 999;
+
+/// A request for an assignment that waits for the group's members.
+#[derive(Debug)]
+pub(super) struct Assigning {
+    client: String,
+    strategy: Strategy,
+    queues: Vec<Arc<MessageQueue>>,
+}
+
+impl Exchange<'_> {
+    pub(super) fn pop(&mut self) -> Handled {
+        let frame = self.frame;
+        let (name, max_messages) = (frame.text("topic")?, frame.number("maxMsgNums")?);
+        if !(1..=MAX_MESSAGES).contains(&max_messages) {
+            return Err(
+                Refusal::Invalid(format!("a pop takes 1 to {MAX_MESSAGES} messages")).into()
+            );
+        }
+        check_poppable(&name)?;
+        let (queue_id, invisible) =
+            (frame.number::<i16>("queueId")?.try_into().ok(), self.invisible_time()?);
+        let hold = Duration::from_millis(
+            frame.optional_number::<i64>("pollTime")?.unwrap_or(0).max(0) as u64,
+        );
+        let start =
+            if frame.optional_number("initMode")? == Some(0) { Start::First } else { Start::Last };
+        let ordered = frame.field("order").is_some_and(|order| order.is_true());
+        let attempt = frame
+            .text("attemptId")
+            .ok()
+            .filter(|id| ordered && (1..=MAX_ATTEMPT_ID_BYTES).contains(&id.len()));
+        let text = |key| frame.text(key).unwrap_or_default();
+        let filter = self.cx.filters.parse(&text("expType"), &text("exp"))?;
+        self.admit_pull()?;
+        let (topic, group) =
+            (self.readable_topic(&name)?, self.group(&frame.text("consumerGroup")?)?);
+        let wish = Wish { filter, max_messages, max_bytes: MAX_BYTES, hold };
+        let pop = Pop {
+            group,
+            topic: topic.id,
+            queue_id,
+            wish,
+            invisible,
+            start,
+            ordered,
+            attempt: attempt.map(Arc::from),
+        };
+        let caller = self.caller(Awaits::Pop { invisible, ordered });
+        self.cx.post.ask_shard(topic.shard, ShardOp::Pop(caller, Box::new(pop)));
+        Ok(())
+    }
+
+    pub(super) fn ack(&mut self) -> Handled {
+        let (shard, group, queue) = self.popped_queue(
+            &self.frame.text("consumerGroup")?,
+            &self.frame.text("topic")?,
+            self.frame.number("queueId")?,
+        )?;
+        let (offsets, caller) = (vec![self.popped_offset()?], self.caller(Awaits::Reply));
+        self.cx.post.ask_shard(shard, ShardOp::Ack { caller, group, queue, offsets });
+        Ok(())
+    }
+
+    pub(super) fn ack_batch(&mut self) -> Handled {
+        #[derive(Deserialize)]
+        struct Batch {
+            #[serde(default)]
+            acks: Vec<Acks>,
+        }
+        #[derive(Deserialize)]
+        struct Acks {
+            #[serde(alias = "consumerGroup")]
+            c: String,
+            #[serde(alias = "topic")]
+            t: String,
+            #[serde(alias = "queueId")]
+            q: u16,
+            #[serde(alias = "startOffset")]
+            so: u64,
+            #[serde(alias = "bitSet")]
+            b: String,
+        }
+        let (mut parts, mut count) = (Vec::new(), 0);
+        for Acks { c: group, t: topic, q: id, so: start, b: bits } in self.body::<Batch>()?.acks {
+            let bits = BASE64_STANDARD
+                .decode(bits)
+                .map_err(|_| Refusal::Invalid("a batch's bit set is not base64".into()))?;
+            count += 1 + bits.iter().map(|byte| byte.count_ones() as usize).sum::<usize>();
+            if count > MAX_ACKS_PER_BATCH {
+                return Err(Refusal::Invalid(format!(
+                    "a batch has at most {MAX_ACKS_PER_BATCH} acknowledgements"
+                ))
+                .into());
+            }
+            let set = (0..8 * bits.len()).filter(|bit| bits[bit / 8] >> (bit % 8) & 1 == 1);
+            parts.push((
+                self.popped_queue(&group, &topic, id)?,
+                set.map(|bit| start.saturating_add(bit as u64)).collect(),
+            ));
+        }
+        if parts.is_empty() {
+            return Err(Refusal::NotPopped("the batch is empty".into()).into());
+        }
+        let caller = self.caller(Awaits::several(parts.len()));
+        for ((shard, group, queue), offsets) in parts {
+            self.cx.post.ask_shard(shard, ShardOp::Ack { caller, group, queue, offsets });
+        }
+        Ok(())
+    }
+
+    pub(super) fn change_invisible_time(&mut self) -> Handled {
+        let frame = self.frame;
+        let (shard, group, queue) = self.popped_queue(
+            &frame.text("consumerGroup")?,
+            &frame.text("topic")?,
+            frame.number("queueId")?,
+        )?;
+        let handle = frame.text("extraInfo")?;
+        let word = |at| handle.split(' ').nth(at).and_then(|word| word.parse::<i64>().ok());
+        let token = word(1).ok_or_else(|| {
+            Refusal::Invalid(format!("{} is not a pop's handle", Quoted(&handle)))
+        })?;
+        let (invisible, forgive) =
+            (self.invisible_time()?, frame.field("suspend").is_some_and(|flag| flag.is_true()));
+        let hide = Hide { group, queue, offset: self.popped_offset()?, token, invisible, forgive };
+        let caller =
+            self.caller(Awaits::Hide { invisible, ordered: word(3) == Some(ORDERED.into()) });
+        self.cx.post.ask_shard(shard, ShardOp::Hide(caller, hide));
+        Ok(())
+    }
+
+    pub(super) fn set_consume_mode(&mut self) -> Handled {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Request {
+            topic: String,
+            consumer_group: String,
+            mode: Mode,
+        }
+        #[derive(Deserialize, PartialEq)]
+        #[serde(rename_all = "UPPERCASE")]
+        enum Mode {
+            Pull,
+            Pop,
+        }
+        let Request { topic, consumer_group: group, mode } = self.body()?;
+        check_poppable(&topic)?;
+        self.edit(Edit::SetMode { group, topic, pop: mode == Mode::Pop })
+    }
+
+    /// Never an error for a sound request: after one, a Java consumer stops asking for good.
+    pub(super) fn query_assignment(&mut self) -> Handled {
+        #[derive(Default, Deserialize)]
+        #[serde(rename_all = "camelCase", default)]
+        struct Request {
+            topic: String,
+            consumer_group: String,
+            client_id: String,
+            strategy_name: String,
+            message_model: MessageModel,
+        }
+        let request: Request = self.body()?;
+        let Ok(settings) = self.topic_settings(&request.topic) else {
+            return self.succeed(&assignments(None, "PULL"));
+        };
+        let broker_name = &self.cx.config.broker_name;
+        let queue = |queue_id| {
+            Arc::new(MessageQueue {
+                topic: request.topic.clone(),
+                broker_name: broker_name.clone(),
+                queue_id,
+            })
+        };
+        let queues: Vec<_> = (0..settings.read_queue_nums.into()).map(queue).collect();
+        if request.message_model == MessageModel::Broadcasting {
+            return self.succeed(&assignments(Some(queues), "PULL"));
+        }
+        if self
+            .cx
+            .catalog
+            .group(&request.consumer_group)
+            .is_some_and(|group| group.pop_topics.contains(&request.topic))
+        {
+            return self.succeed(&assignments(Some(vec![queue(-1)]), "POP"));
+        }
+        let strategy = match request.strategy_name.as_str() {
+            "AVG" | "" => Strategy::Average,
+            "AVG_BY_CIRCLE" => Strategy::Circle,
+            "CONSISTENT_HASH" => Strategy::ConsistentHash,
+            other => {
+                return Err(Refusal::Unsupported(format!(
+                    "the broker has no strategy {}",
+                    Quoted(other)
+                ))
+                .into());
+            }
+        };
+        let group = self.cx.catalog.group_id_for(&request.consumer_group);
+        let caller = self.caller(Awaits::Assign(Box::new(Assigning {
+            client: request.client_id,
+            strategy,
+            queues,
+        })));
+        self.cx.post.ask_coordinator(CoordinatorOp::Members { caller, group, wait: false });
+        Ok(())
+    }
+
+    fn invisible_time(&self) -> Result<Duration, BadField> {
+        let time = Duration::from_millis(self.frame.number("invisibleTime")?);
+        if time > MAX_DELAY { Err(BadField::OutOfRange("invisibleTime")) } else { Ok(time) }
+    }
+
+    fn popped_offset(&self) -> Result<u64, Halt> {
+        let offset: i64 = self.frame.number("offset")?;
+        Ok(offset
+            .try_into()
+            .map_err(|_| Refusal::NotPopped(format!("the group has not popped offset {offset}")))?)
+    }
+
+    fn popped_queue(
+        &self,
+        group: &str,
+        topic: &str,
+        id: u16,
+    ) -> Result<(u8, GroupId, QueueKey), Refusal> {
+        let topic = self.cx.catalog.topic(topic).ok_or_else(|| Refusal::no_topic(topic))?;
+        let group = self.cx.catalog.group(group).ok_or_else(|| Refusal::no_group(group))?;
+        Ok((topic.shard, group.id, QueueKey { topic: topic.id, id }))
+    }
+}
+
+/// Clients take a handle for a retry topic to mean another topic than the one that they popped.
+fn check_poppable(topic: &str) -> Result<(), Refusal> {
+    if names::is_retry_topic(topic) {
+        Err(Refusal::Forbidden("a retry topic is pulled, not popped".into()))
+    } else {
+        Ok(())
+    }
+}
+
+/// With no queues given, the client keeps those that it has.
+fn assignments(queues: Option<Vec<Arc<MessageQueue>>>, mode: &str) -> Vec<u8> {
+    let assignment = |queue| json!({ "messageQueue": queue, "mode": mode });
+    let list: Option<Vec<_>> = queues.map(|queues| queues.into_iter().map(assignment).collect());
+    body::to_json(&json!({ "messageQueueAssignments": list }))
+}
+
+/// The fields from which a client builds its handles.
+fn handle_fields<'a>(
+    frame: FrameWriter<'a>,
+    token: i64,
+    invisible: Duration,
+    ordered: bool,
+) -> FrameWriter<'a> {
+    frame
+        .number("popTime", token)
+        .number("invisibleTime", invisible.as_millis() as u64)
+        .number("reviveQid", if ordered { ORDERED } else { 0 })
+}
+
+impl Connection {
+    pub(super) fn reply_to_pop(
+        &mut self,
+        head: Head,
+        invisible: Duration,
+        ordered: bool,
+        popped: Popped,
+        cx: &Context,
+    ) {
+        let Popped { queue_id, messages, token, backlog } = popped;
+        // Messages dropped here return when their invisibility ends.
+        let (offsets, messages): (Vec<_>, Vec<_>) = messages
+            .into_iter()
+            .filter(|_| !self.is_swamped(cx))
+            .map(|(offset, message)| (offset.to_string(), message))
+            .unzip();
+        let code = if messages.is_empty() { reply::POLLING_TIMEOUT } else { reply::SUCCESS };
+        self.reply_with_messages(head.reply(code), messages, |frame| {
+            let frame = handle_fields(frame, token, invisible, ordered).number("restNum", backlog);
+            let Some(first) = offsets.first() else { return frame };
+            frame
+                .text("startOffsetInfo", format!("0 {queue_id} {first}"))
+                .text("msgOffsetInfo", format!("0 {queue_id} {}", offsets.join(",")))
+        });
+    }
+
+    pub(super) fn reply_to_hide(
+        &mut self,
+        head: Head,
+        invisible: Duration,
+        ordered: bool,
+        token: i64,
+    ) {
+        handle_fields(
+            FrameWriter::new(self.outbox.buffer(), head.reply(reply::SUCCESS)),
+            token,
+            invisible,
+            ordered,
+        )
+        .end();
+    }
+
+    pub(super) fn reply_to_assign(
+        &mut self,
+        head: Head,
+        assigning: &Assigning,
+        members: Option<Vec<Arc<str>>>,
+    ) {
+        let members: Option<Vec<_>> =
+            members.map(|members| members.iter().map(ToString::to_string).collect());
+        let share = members.map(|members| {
+            assigning.strategy.share(&assigning.queues, &members, &assigning.client)
+        });
+        FrameWriter::new(self.outbox.buffer(), head.reply(reply::SUCCESS))
+            .end_with(&assignments(share, "PULL"));
+    }
+}

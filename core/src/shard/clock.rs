@@ -1,0 +1,57 @@
+//! The clock that timers, invisibility and check-backs run on.
+//!
+//! It is the wall clock less every step that the wall clock has made while the shard was running, so
+//! a wait of half an hour takes half an hour. The sum of the steps is logged. Only the time between
+//! a stop and the next start is taken from the wall clock on trust.
+
+use std::time::Duration;
+
+use super::Shard;
+use super::state::Control;
+use crate::context::Context;
+use crate::probe::{Bug, Mark};
+use crate::{Moment, Now};
+
+/// The two clocks are read one after the other, and so never agree exactly.
+const MIN_STEP_MS: i64 = 20;
+
+#[derive(Debug)]
+pub(super) struct Clock {
+    /// The wall clock less the monotonic one, as of the last step.
+    anchor_ms: i64,
+    pub(super) skew_ms: i64,
+}
+
+impl Clock {
+    pub(super) fn resume(skew_ms: i64, now: Now) -> Self {
+        Self { anchor_ms: anchor_ms(now), skew_ms }
+    }
+}
+
+impl Shard {
+    /// The time on the shard's clock. This may log a record, so it comes before any reservation.
+    pub(super) fn clock_ms(&mut self, cx: &Context) -> i64 {
+        let step_ms = anchor_ms(cx.now) - self.clock.anchor_ms;
+        if step_ms.abs() >= MIN_STEP_MS && !Bug::TrustWallClock.is_planted() {
+            Mark::ClockStepped.hit();
+            self.clock.anchor_ms += step_ms;
+            self.clock.skew_ms -= step_ms;
+            self.log_control(&Control::ClockSkew(self.clock.skew_ms), cx);
+        }
+        cx.now.wall_ms + self.clock.skew_ms
+    }
+}
+
+/// The time by which `wait` has surely passed, given that `clock_ms` was rounded down.
+pub(super) fn after(clock_ms: i64, wait: Duration) -> i64 {
+    clock_ms.saturating_add(wait.as_millis().try_into().unwrap_or(i64::MAX)).saturating_add(1)
+}
+
+/// When a clock that shows `clock_ms` at `now` will show `due_ms`.
+pub(super) fn moment_of(due_ms: i64, clock_ms: i64, now: Moment) -> Moment {
+    now + Duration::from_millis(due_ms.saturating_sub(clock_ms).max(0) as u64)
+}
+
+fn anchor_ms(now: Now) -> i64 {
+    now.wall_ms - now.monotonic.elapsed().as_millis() as i64
+}

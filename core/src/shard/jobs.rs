@@ -1,0 +1,182 @@
+//! Requests that may have to wait, for the disk or for a message. Each is polled at once, and is
+//! kept only if it is not done by then.
+
+use std::task::Poll;
+
+use super::Shard;
+use super::held::Held;
+use super::lookup::{Inspecting, Searching};
+use super::pop::Popper;
+use super::pull::Puller;
+use super::reading::Reading;
+use crate::catalog::TopicId;
+use crate::context::Context;
+use crate::operation::{Answer, Caller, Peer, RecallTimer, Refusal, SendBack};
+use crate::probe::{Bug, Mark};
+use crate::store::{Load, QueueKey, Waiter};
+use crate::{Map, Moment};
+
+/// Stands for every queue of a topic.
+pub(super) const ANY_QUEUE: u16 = u16::MAX;
+
+#[derive(Debug, Default)]
+pub(super) struct Jobs {
+    /// By an id that is never used again, so that a late wake-up finds nothing.
+    waiting: Map<u64, Box<Job>>,
+    started: u64,
+    pub(super) held: Held,
+}
+
+#[derive(Debug)]
+pub(super) enum Job {
+    Pull(Caller, Puller),
+    Pop(Caller, Popper),
+    Inspect(Caller, Inspecting),
+    Search(Caller, Searching),
+    Load(u64, Load, Purpose),
+    Move(u64, Reading),
+}
+
+/// Why a message is read by its locator.
+#[derive(Debug)]
+pub(super) enum Purpose {
+    View(Caller, Option<String>),
+    SendBack(Caller, Box<SendBack>),
+    Recall(Caller, Box<RecallTimer>),
+    Commit(Caller),
+    Check(Peer),
+}
+
+/// What a consumer's request does next.
+#[derive(Debug)]
+pub(super) enum Next {
+    Answer(Answer),
+    /// Answer once what it has logged is committed.
+    Commit(Answer),
+    /// Wait for the queue to change, but no longer than this.
+    Hold(QueueKey, Moment),
+}
+
+impl Shard {
+    pub(super) fn start(&mut self, mut job: Job, cx: &mut Context) {
+        self.jobs.started += 1;
+        let id = self.jobs.started;
+        if self.poll_job(id, &mut job, cx).is_pending() {
+            self.jobs.waiting.insert(id, Box::new(job));
+        }
+    }
+
+    pub(super) fn resume(&mut self, id: u64, cx: &mut Context) {
+        if let Some(mut job) = self.jobs.waiting.swap_remove(&id)
+            && self.poll_job(id, &mut job, cx).is_pending()
+        {
+            self.jobs.waiting.insert(id, job);
+        }
+    }
+
+    pub(super) fn load(&mut self, locator: u64, purpose: Purpose, cx: &mut Context) {
+        self.start(Job::Load(locator, Load::new(locator), purpose), cx);
+    }
+
+    pub(super) fn read_for_move(&mut self, sequence: u64, reading: Reading, cx: &mut Context) {
+        self.start(Job::Move(sequence, reading), cx);
+    }
+
+    pub(super) fn wake_queue(&mut self, queue: QueueKey, cx: &mut Context) {
+        if Bug::LoseWakeUp.is_planted() && self.applied.archive.offsets(queue).end.is_multiple_of(2)
+        {
+            return;
+        }
+        for key in [queue, QueueKey { id: ANY_QUEUE, ..queue }] {
+            self.jobs.held.take_on(key..=key).into_iter().for_each(|id| self.resume(id, cx));
+        }
+    }
+
+    /// Has the topic's held requests look again at whether they are allowed.
+    pub(super) fn wake_topic(&mut self, topic: TopicId, cx: &mut Context) {
+        let queues = QueueKey { topic, id: 0 }..=QueueKey { topic, id: ANY_QUEUE };
+        self.jobs.held.take_on(queues).into_iter().for_each(|id| self.resume(id, cx));
+    }
+
+    pub(super) fn expire_held(&mut self, cx: &mut Context) {
+        while let Some(id) = self.jobs.held.take_one_due(cx.now.monotonic) {
+            Mark::HeldPullTimedOut.hit();
+            self.resume(id, cx);
+        }
+    }
+
+    /// Only a stopping broker's clients see the refusal. It makes them pause and reconnect, where an
+    /// empty answer would have them pull again into a closing socket.
+    pub(super) fn release_held(&mut self, peer: Peer, cx: &mut Context) {
+        while let Some((caller, id)) = self.jobs.held.take_one_of(peer) {
+            self.jobs.waiting.swap_remove(&id);
+            cx.post.answer(caller, Err(Refusal::stopping()));
+        }
+    }
+
+    fn poll_job(&mut self, id: u64, job: &mut Job, cx: &mut Context) -> Poll<()> {
+        let (waiter, archive) = (Waiter::Job(id), &mut self.applied.archive);
+        let (caller, next) = match job {
+            Job::Pull(caller, puller) => (*caller, self.poll_pull(caller.peer, puller, waiter, cx)),
+            Job::Pop(caller, popper) => (*caller, self.poll_pop(caller.peer, popper, waiter, cx)),
+            Job::Inspect(caller, inspecting) => {
+                (*caller, inspecting.poll(archive, &mut cx.reader(waiter)).map_ok(Next::Answer))
+            }
+            Job::Search(caller, searching) => {
+                (*caller, self.poll_search(searching, waiter, cx).map_ok(Next::Answer))
+            }
+            Job::Load(locator, load, purpose) => {
+                let record = load.poll(archive, &mut cx.reader(waiter));
+                return record.map(|record| {
+                    self.loaded(*locator, record.map_err(Refusal::from), purpose, cx)
+                });
+            }
+            Job::Move(sequence, reading) => {
+                let read = reading.poll(archive, &mut cx.reader(waiter), |_| true);
+                let record = read.map_ok(|read| Some(read?.records.pop()?.1));
+                return record
+                    .map(|record| self.send_move(*sequence, record.map_err(Refusal::from), cx));
+            }
+        };
+        match std::task::ready!(next) {
+            Ok(Next::Hold(queue, until)) => {
+                self.jobs.held.insert(caller, queue, until, id);
+                return Poll::Pending;
+            }
+            Ok(Next::Commit(answer)) => self.answer_after_commit(caller, answer, cx),
+            Ok(Next::Answer(answer)) => cx.post.answer(caller, Ok(answer)),
+            Err(refusal) => cx.post.answer(caller, Err(refusal)),
+        }
+        Poll::Ready(())
+    }
+
+    fn loaded(
+        &mut self,
+        locator: u64,
+        record: Result<Option<bytes::Bytes>, Refusal>,
+        purpose: &Purpose,
+        cx: &mut Context,
+    ) {
+        let required =
+            record.clone().and_then(|record| record.ok_or_else(|| Refusal::no_message(locator)));
+        let (caller, result) = match purpose {
+            Purpose::Commit(caller) => return self.commit_half(*caller, locator, required, cx),
+            Purpose::Check(producer) => {
+                return self.check(locator, required.ok().map(|record| (*producer, record)), cx);
+            }
+            Purpose::Recall(caller, recall) => {
+                (caller, record.map(|record| self.recall(*caller, recall, record.as_ref(), cx)))
+            }
+            Purpose::SendBack(caller, back) => {
+                (caller, required.and_then(|record| self.send_back(*caller, back, &record, cx)))
+            }
+            Purpose::View(caller, topic) => {
+                let answer = required.and_then(|record| self.view(record, topic.as_deref(), cx));
+                (caller, answer.map(|answer| cx.post.answer(*caller, Ok(answer))))
+            }
+        };
+        if let Err(refusal) = result {
+            cx.post.answer(*caller, Err(refusal));
+        }
+    }
+}

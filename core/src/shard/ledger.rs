@@ -1,0 +1,268 @@
+//! What a shard owes beyond its queues: undecided transactions, popped messages, remembered sends
+//! and moves to other shards.
+//!
+//! The leader keeps two ledgers and feeds both the same records, one as they are appended and one as
+//! they commit. It decides against the first and checkpoints the second.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::state::Control;
+use crate::catalog::{GroupId, TopicId};
+use crate::operation::Receipt;
+use crate::store::QueueKey;
+use crate::{Map, Set};
+
+/// Past this many, remembered sends are forgotten before their window ends.
+const MAX_REMEMBERED_SENDS: usize = 250_000;
+
+/// But never sooner than this, which is far longer than a client goes on retrying.
+const MIN_REMEMBERED_MS: i64 = 30_000;
+
+/// All times are on the shard's clock.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) enum Posting {
+    HalfStored(u64, Half),
+    /// A producer was asked. There is no next time once the checks have run out.
+    HalfChecked {
+        locator: u64,
+        next_ms: Option<i64>,
+    },
+    HalfDecided(u64),
+    /// The group's cursor has moved to `next`, and these offsets are out.
+    Popped {
+        group: GroupId,
+        queue: QueueKey,
+        next: u64,
+        out: Vec<(u64, Flight)>,
+        attempt: Option<Arc<str>>,
+    },
+    /// One that is out has other terms now.
+    Hidden {
+        group: GroupId,
+        queue: QueueKey,
+        offset: u64,
+        flight: Flight,
+    },
+    /// These are done with.
+    Settled {
+        group: GroupId,
+        queue: QueueKey,
+        offsets: Vec<u64>,
+    },
+    Sent(Arc<Sent>),
+    MoveQueued(Move),
+    /// The move with this sequence number has reached its shard.
+    MoveConfirmed(u64),
+    MoveReceived {
+        shard: u8,
+        sequence: u64,
+    },
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Half {
+    pub(super) topic: TopicId,
+    pub(super) producer_group: Arc<str>,
+    /// Random, so that a stale locator cannot decide another transaction.
+    pub(super) token: u32,
+    pub(super) record_len: u32,
+    pub(super) checks: u32,
+    pub(super) check_ms: Option<i64>,
+}
+
+/// A message that was popped and not acknowledged.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Flight {
+    pub(super) visible_ms: i64,
+    pub(super) deliveries: u32,
+    pub(super) token: i64,
+}
+
+/// How far one group has popped one queue.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(super) struct Popping {
+    pub(super) next: u64,
+    pub(super) out: BTreeMap<u64, Flight>,
+    /// The same offsets, by when they become visible.
+    pub(super) by_time: BTreeSet<(i64, u64)>,
+    /// The id that the last pop gave itself.
+    pub(super) attempt: Option<Arc<str>>,
+}
+
+impl Popping {
+    /// Everything below this is done with, so it is the group's offset.
+    pub(super) fn floor(&self) -> u64 {
+        self.out.keys().next().map_or(self.next, |first| self.next.min(*first))
+    }
+
+    fn set(&mut self, offset: u64, flight: Option<Flight>) {
+        if let Some(old) = self.out.remove(&offset) {
+            self.by_time.remove(&(old.visible_ms, offset));
+        }
+        if let Some(flight) = flight {
+            self.out.insert(offset, flight);
+            self.by_time.insert((flight.visible_ms, offset));
+        }
+    }
+}
+
+/// What makes two sends the same. An application that changes a message object and sends it again
+/// keeps its id, so the body counts too.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct SendId {
+    pub(super) topic: TopicId,
+    pub(super) unique_key: Box<[u8]>,
+    pub(super) bodies_crc: u32,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Sent {
+    pub(super) id: SendId,
+    pub(super) at_ms: i64,
+    pub(super) until_ms: i64,
+    pub(super) receipt: Receipt,
+}
+
+/// A message that is to become a dead letter of a group. It is kept until it has.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Move {
+    pub(super) group: GroupId,
+    pub(super) queue: QueueKey,
+    pub(super) offset: u64,
+    pub(super) deliveries: u32,
+    pub(super) reason: Arc<str>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(super) struct Ledger {
+    /// By locator.
+    pub(super) halves: BTreeMap<u64, Half>,
+    pub(super) pops: Map<(GroupId, QueueKey), Popping>,
+    /// Oldest first.
+    sent: VecDeque<Arc<Sent>>,
+    #[serde(skip)]
+    sent_by_id: Set<ById>,
+    /// By sequence number.
+    pub(super) outbox: BTreeMap<u64, Move>,
+    moves_queued: u64,
+    /// The last sequence number taken from each shard's outbox.
+    pub(super) received: Map<u8, u64>,
+}
+
+impl Ledger {
+    /// Restores the look-up by id, which is not stored.
+    pub(super) fn index_sends(&mut self) {
+        self.sent.iter().for_each(|sent| drop(self.sent_by_id.replace(ById(sent.clone()))));
+    }
+
+    /// The answer that this send got before, if that is recent enough.
+    pub(super) fn receipt(&self, id: &SendId, clock_ms: i64) -> Option<&Receipt> {
+        self.sent_by_id
+            .get(id)
+            .filter(|sent| clock_ms < sent.0.until_ms)
+            .map(|sent| &sent.0.receipt)
+    }
+
+    pub(super) fn apply(&mut self, control: &Control) {
+        match control {
+            Control::Post(posting) => self.post(posting),
+            // An offset that is not where popping has got to is a reset.
+            Control::Offsets(offsets) => {
+                for (group, queue, offset) in offsets {
+                    if self
+                        .pops
+                        .get(&(*group, *queue))
+                        .is_some_and(|popping| popping.floor() != *offset)
+                    {
+                        self.pops.swap_remove(&(*group, *queue));
+                    }
+                }
+            }
+            Control::DropTopic(topic) => {
+                self.halves.retain(|_, half| half.topic != *topic);
+                self.pops.retain(|(_, queue), _| queue.topic != *topic);
+                self.outbox.retain(|_, moving| moving.queue.topic != *topic);
+            }
+            Control::DropGroup(group) => {
+                self.pops.retain(|(owner, _), _| owner != group);
+                self.outbox.retain(|_, moving| moving.group != *group);
+            }
+            _ => {}
+        }
+    }
+
+    fn post(&mut self, posting: &Posting) {
+        match posting {
+            Posting::HalfStored(locator, half) => drop(self.halves.insert(*locator, half.clone())),
+            Posting::HalfChecked { locator, next_ms } => {
+                if let Some(half) = self.halves.get_mut(locator) {
+                    (half.checks, half.check_ms) = (half.checks + 1, *next_ms);
+                }
+            }
+            Posting::HalfDecided(locator) => drop(self.halves.remove(locator)),
+            Posting::Popped { group, queue, next, out, attempt } => {
+                let popping = self.pops.entry((*group, *queue)).or_default();
+                (popping.next, popping.attempt) = (*next, attempt.clone());
+                out.iter().for_each(|(offset, flight)| popping.set(*offset, Some(*flight)));
+            }
+            Posting::Hidden { group, queue, offset, flight } => {
+                self.pops.entry((*group, *queue)).or_default().set(*offset, Some(*flight));
+            }
+            Posting::Settled { group, queue, offsets } => {
+                let popping = self.pops.entry((*group, *queue)).or_default();
+                offsets.iter().for_each(|offset| popping.set(*offset, None));
+            }
+            Posting::Sent(sent) => self.remember(sent),
+            Posting::MoveQueued(moving) => {
+                self.moves_queued += 1;
+                self.outbox.insert(self.moves_queued, moving.clone());
+            }
+            Posting::MoveConfirmed(sequence) => drop(self.outbox.remove(sequence)),
+            Posting::MoveReceived { shard, sequence } => {
+                drop(self.received.insert(*shard, *sequence))
+            }
+        }
+    }
+
+    fn remember(&mut self, new: &Arc<Sent>) {
+        self.sent_by_id.replace(ById(new.clone()));
+        self.sent.push_back(new.clone());
+        loop {
+            let is_crowded = self.sent.len() > MAX_REMEMBERED_SENDS;
+            let is_over = |old: &mut Arc<Sent>| {
+                old.until_ms <= new.at_ms || is_crowded && old.at_ms + MIN_REMEMBERED_MS < new.at_ms
+            };
+            let Some(old) = self.sent.pop_front_if(is_over) else { return };
+            if self.sent_by_id.get(&old.id).is_some_and(|known| known.0.at_ms == old.at_ms) {
+                self.sent_by_id.swap_remove(&old.id);
+            }
+        }
+    }
+}
+
+/// A remembered send as a member of a set of ids.
+#[derive(Debug, Clone)]
+struct ById(Arc<Sent>);
+
+impl std::borrow::Borrow<SendId> for ById {
+    fn borrow(&self) -> &SendId {
+        &self.0.id
+    }
+}
+
+impl std::hash::Hash for ById {
+    fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
+        self.0.id.hash(hasher);
+    }
+}
+
+impl PartialEq for ById {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.id == other.0.id
+    }
+}
+
+impl Eq for ById {}

@@ -1,0 +1,168 @@
+//! Finding messages for people and tools: by time, by key and by locator.
+
+use std::ops::ControlFlow;
+use std::task::{Poll, ready};
+
+use bytes::Bytes;
+
+use super::Shard;
+use crate::context::Context;
+use crate::message::{Notable, key_hash};
+use crate::operation::{Answer, Inspect, Refusal, Search};
+use crate::store::{
+    Archive, Fetch, KeySearch, Placement, QueueKey, Reader, Seek, Stored, Target, Unreadable,
+    Waiter,
+};
+
+/// A reply must fit a frame, and one message always does.
+const MAX_SEARCH_BYTES: u64 = 8 * 1024 * 1024;
+
+/// Candidates beyond those asked for, since a timer that has fired is indexed twice.
+const CANDIDATES_PER_MESSAGE: usize = 2;
+const MIN_CANDIDATES: usize = 16;
+
+#[derive(Debug)]
+pub(super) struct Inspecting {
+    queue: QueueKey,
+    question: Inspect,
+    seek: Seek,
+}
+
+impl Inspecting {
+    pub(super) fn new(queue: QueueKey, question: Inspect, archive: &Archive) -> Self {
+        let target = match question {
+            Inspect::FirstAt(time) => Target::StoreMs(time),
+            Inspect::LastAt(time) => Target::StoreMs(time.saturating_add(1)),
+            Inspect::MinOffset | Inspect::MaxOffset | Inspect::EarliestTime => {
+                Target::Offset(archive.offsets(queue).start)
+            }
+        };
+        Self { queue, question, seek: archive.start_seek(queue, target) }
+    }
+
+    pub(super) fn poll(
+        &mut self,
+        archive: &mut Archive,
+        reader: &mut Reader,
+    ) -> Poll<Result<Answer, Refusal>> {
+        let mut found = None;
+        if !matches!(self.question, Inspect::MinOffset | Inspect::MaxOffset) {
+            ready!(archive.seek(&mut self.seek, reader, |row| {
+                found = Some(row);
+                ControlFlow::Break(())
+            }))?;
+        }
+        let offsets = archive.offsets(self.queue);
+        let first = found.map_or(offsets.end, |row| row.offset);
+        Poll::Ready(Ok(match self.question {
+            Inspect::MinOffset => Answer::Offset(offsets.start),
+            Inspect::EarliestTime => Answer::Time(found.map(|row| row.store_ms)),
+            Inspect::LastAt(_) => Answer::Offset(first.saturating_sub(1).max(offsets.start)),
+            Inspect::MaxOffset | Inspect::FirstAt(_) => Answer::Offset(first),
+        }))
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Searching {
+    search: Box<Search>,
+    keys: KeySearch,
+    fetch: Option<Fetch>,
+}
+
+impl Searching {
+    pub(super) fn new(search: Box<Search>) -> Self {
+        let candidates = MIN_CANDIDATES.max(CANDIDATES_PER_MESSAGE * search.max_messages);
+        let keys = KeySearch::new(
+            search.topic,
+            key_hash(search.key.as_bytes()),
+            search.times_ms.clone(),
+            candidates,
+        );
+        Self { search, keys, fetch: None }
+    }
+}
+
+impl Shard {
+    pub(super) fn poll_search(
+        &mut self,
+        searching: &mut Searching,
+        waiter: Waiter,
+        cx: &mut Context,
+    ) -> Poll<Result<Answer, Refusal>> {
+        let archive = &mut self.applied.archive;
+        let records = loop {
+            if let Some(fetch) = &mut searching.fetch {
+                let records = ready!(fetch.poll(archive));
+                searching.fetch = None;
+                if !records.contains(&Err(Unreadable::Moved)) {
+                    break records;
+                }
+            }
+            let mut spans = ready!(searching.keys.poll(archive, &mut cx.reader(waiter)))?;
+            let mut bytes = 0;
+            let fitting = spans.iter().take_while(|span| {
+                bytes += u64::from(span.len);
+                bytes <= MAX_SEARCH_BYTES
+            });
+            spans.truncate(fitting.count().max(1));
+            searching.fetch = Some(archive.fetch(spans, &mut cx.reader(waiter)));
+        };
+        let search = &searching.search;
+        let is_found = |record: &Bytes| {
+            let stored = Stored::read(record);
+            let is_pending =
+                stored.timer_key().is_some_and(|key| key > self.applied.archive.fired());
+            stored.topic == search.topic
+                && (is_pending || stored.placement == Placement::Queue && self.is_kept(&stored, cx))
+                && Notable::find(stored.message.properties)
+                    .keys()
+                    .any(|key| key == search.key.as_bytes())
+        };
+        let records: Vec<Bytes> = records.into_iter().collect::<Result<_, _>>()?;
+        let messages: Vec<_> = records
+            .into_iter()
+            .filter(is_found)
+            .take(search.max_messages)
+            .map(Stored::wire_form)
+            .collect();
+        Poll::Ready(if messages.is_empty() {
+            Err(Refusal::NoSuchKey)
+        } else {
+            Ok(Answer::Messages(messages))
+        })
+    }
+
+    pub(super) fn view(
+        &self,
+        record: Bytes,
+        topic: Option<&str>,
+        cx: &Context,
+    ) -> Result<Answer, Refusal> {
+        let stored = Stored::read(&record);
+        if !self.is_kept(&stored, cx) {
+            return Err(Refusal::no_message(stored.message.locator));
+        }
+        if topic.is_some_and(|topic| topic.as_bytes() != stored.message.topic) {
+            return Err(Refusal::Forbidden(
+                "the message at this offset is of another topic".into(),
+            ));
+        }
+        Ok(Answer::Messages(vec![Stored::wire_form(record)]))
+    }
+
+    /// Whether a message that is still on disk may be shown. A timer may be after it has fired,
+    /// since its producer knows no other locator.
+    pub(super) fn is_kept(&self, stored: &Stored, cx: &Context) -> bool {
+        cx.catalog.topic_by_id(stored.topic).is_some()
+            && match stored.placement {
+                Placement::Queue => self
+                    .applied
+                    .archive
+                    .offsets(stored.queue())
+                    .contains(&stored.message.queue_offset),
+                Placement::Timer(_) => true,
+                Placement::Half(_) => self.decided.halves.contains_key(&stored.message.locator),
+            }
+    }
+}
