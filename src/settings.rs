@@ -10,10 +10,12 @@ use std::thread;
 use anyhow::ensure;
 use clap::builder::{BoolishValueParser, RangedU64ValueParser};
 use clap::{ArgAction, ValueEnum, value_parser};
-use gantry_core::config::{Config, Flush, Limits, MAX_MESSAGE_BYTES, MAX_SHARDS, Sizes, WhenFull};
+use gantry_core::config::{
+    Config, Delivery, Flush, Limits, MAX_MESSAGE_BYTES, MAX_SHARDS, Sizes, WhenFull,
+};
 
 pub(crate) use self::layers::Layers;
-use self::values::{Endpoint, Size, Span};
+use self::values::{Endpoint, Size, Span, Spans};
 
 mod file;
 mod layers;
@@ -30,6 +32,7 @@ const NETWORK: &str = "Network";
 const STORAGE: &str = "Storage";
 const RUNTIME: &str = "Runtime";
 const BROKER: &str = "Broker";
+const DELIVERY: &str = "Delivery";
 const LIMITS: &str = "Limits";
 
 #[derive(Debug, clap::Args)]
@@ -139,6 +142,33 @@ pub(crate) struct Settings {
     #[arg(action = ArgAction::Set, num_args = 0..=1, value_parser = BoolishValueParser::new())]
     auto_create_groups: bool,
 
+    /// The delay of each level, from level 1 on. Retries start at level 3
+    #[arg(long, env = "GANTRY_DELAY_LEVELS", help_heading = DELIVERY)]
+    #[arg(value_name = "DURATIONS", default_value_t = Spans(DEFAULT.delivery.delay_levels.clone()))]
+    delay_levels: Spans,
+
+    /// How long a transaction may stay undecided before its producers are asked
+    #[arg(long, env = "GANTRY_TRANSACTION_TIMEOUT", help_heading = DELIVERY)]
+    #[arg(value_name = "DURATION", default_value_t = Span(DEFAULT.delivery.transaction_timeout))]
+    transaction_timeout: Span,
+
+    /// How long until they are asked again
+    #[arg(long, env = "GANTRY_TRANSACTION_CHECK_INTERVAL", help_heading = DELIVERY)]
+    #[arg(value_name = "DURATION")]
+    #[arg(default_value_t = Span(DEFAULT.delivery.transaction_check_interval))]
+    transaction_check_interval: Span,
+
+    /// How often they are asked. After that the transaction is kept, undecided
+    #[arg(long, env = "GANTRY_TRANSACTION_CHECKS", help_heading = DELIVERY, value_name = "N")]
+    #[arg(default_value_t = DEFAULT.delivery.transaction_checks)]
+    #[arg(value_parser = value_parser!(u32).range(1..))]
+    transaction_checks: u32,
+
+    /// How long dead letters are kept, if that is longer than the retention
+    #[arg(long, env = "GANTRY_DEAD_LETTER_RETENTION", help_heading = DELIVERY)]
+    #[arg(value_name = "DURATION", default_value_t = Span(DEFAULT.delivery.dead_letter_retention))]
+    dead_letter_retention: Span,
+
     /// The largest message body or batch, up to 15.75MiB
     #[arg(long, help_heading = LIMITS)]
     #[arg(value_name = "SIZE", default_value_t = Size(DEFAULT.limits.message_bytes as u64))]
@@ -207,6 +237,13 @@ impl Settings {
             when_full: self.when_full,
             auto_create_topics: self.auto_create_topics,
             auto_create_groups: self.auto_create_groups,
+            delivery: Delivery {
+                delay_levels: self.delay_levels.0.clone(),
+                transaction_timeout: self.transaction_timeout.0,
+                transaction_check_interval: self.transaction_check_interval.0,
+                transaction_checks: self.transaction_checks,
+                dead_letter_retention: self.dead_letter_retention.0,
+            },
             limits: Limits {
                 message_bytes: self.max_message_size.0.try_into()?,
                 connections: self.max_connections,

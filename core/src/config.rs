@@ -273,3 +273,20 @@ impl Config {
         )
     }
 }
+
+/// Reads a length of time as people type it, such as `10s`, `72h` or `1h 30min`.
+pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
+    /// As good as for ever, and far from overflowing a count of milliseconds.
+    const MAX_SPAN: Duration = Duration::from_hours(1000 * 8766);
+
+    // To humantime `30M` is thirty months, which whoever types it is unlikely to mean.
+    if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
+        return Err("M is ambiguous: write min or months");
+    }
+    match humantime::parse_duration(&text.trim().to_lowercase()) {
+        Ok(span) if span < Duration::from_millis(1) => Err("it must be at least 1ms"),
+        Ok(span) if span > MAX_SPAN => Err("it must be at most 1000 years"),
+        Ok(span) => Ok(span),
+        Err(_) => Err("expected a duration such as 10s, 30min, 72h or 7d"),
+    }
+}

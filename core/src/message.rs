@@ -37,15 +37,8 @@ impl Draft {
         properties: Bytes,
         hashes: Hashes,
     ) -> Result<Self, Refusal> {
-        match properties.len() {
-            ..=properties::MAX_BYTES => {
-                Ok(Self { flag, body_crc: body_crc(&body), body, properties, hashes })
-            }
-            len => Err(Refusal::BadMessage(format!(
-                "properties of {len} bytes, with the broker's, are over the limit of {}",
-                properties::MAX_BYTES
-            ))),
-        }
+        check_properties(&properties)?;
+        Ok(Self { flag, body_crc: body_crc(&body), body, properties, hashes })
     }
 
     /// A copy of a stored message, with the same keys and tag and with these properties set.
@@ -58,6 +51,16 @@ impl Draft {
         };
         let hashes = Hashes { tag: stored.tag_hash, keys: stored.key_hashes().collect() };
         Self { flag, body: record.slice_ref(body), body_crc, properties, hashes }
+    }
+}
+
+#[inline]
+pub(crate) fn check_properties(properties: &[u8]) -> Result<(), Refusal> {
+    match (properties.len(), properties::MAX_BYTES) {
+        (len, limit) if len > limit => Err(Refusal::BadMessage(format!(
+            "properties of {len} bytes, with the broker's, are over the limit of {limit}"
+        ))),
+        _ => Ok(()),
     }
 }
 

@@ -151,6 +151,8 @@ pub(crate) struct Wish {
     pub(crate) max_bytes: usize,
     /// How long to wait if there is nothing.
     pub(crate) hold: Duration,
+    /// False at the limit on held requests. What is there is still served.
+    pub(crate) may_hold: bool,
 }
 
 /// A request for messages that the broker then keeps from the rest of the group for a while.

@@ -55,6 +55,10 @@ impl Refusal {
         Self::Failed(format!("no message is stored at offset {locator}"))
     }
 
+    pub(crate) fn too_many_pulls(limit: usize) -> Self {
+        Self::Unavailable(format!("the broker has reached its limit of {limit} held pulls"))
+    }
+
     pub(crate) fn disk_full() -> Self {
         Self::Unavailable("the broker's disk is full".into())
     }

@@ -36,9 +36,6 @@ impl Display for Size {
     }
 }
 
-/// As good as for ever, and far from overflowing a count of milliseconds.
-const MAX_SPAN: Duration = Duration::from_hours(1000 * 8766);
-
 /// A length of time above zero, such as `72h`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Span(pub(super) Duration);
@@ -47,22 +44,35 @@ impl FromStr for Span {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        // To humantime `30M` is thirty months, which whoever types it is unlikely to mean.
-        if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
-            return Err("M is ambiguous: write min or months");
-        }
-        match humantime::parse_duration(&text.trim().to_lowercase()) {
-            Ok(span) if span < Duration::from_millis(1) => Err("it must be at least 1ms"),
-            Ok(span) if span > MAX_SPAN => Err("it must be at most 1000 years"),
-            Ok(span) => Ok(Self(span)),
-            Err(_) => Err("expected a duration such as 10s, 30min, 72h or 7d"),
-        }
+        gantry_core::config::parse_duration(text).map(Self)
     }
 }
 
 impl Display for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write_whole(f, self.0.as_millis(), &[(3_600_000, "h"), (60_000, "min"), (1000, "s")], "ms")
+    }
+}
+
+/// Lengths of time separated by spaces, such as `1s 5s 1m`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Spans(pub(super) Vec<Duration>);
+
+impl FromStr for Spans {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let words =
+            text.split(|c: char| c.is_whitespace() || c == ',').filter(|word| !word.is_empty());
+        words.map(gantry_core::config::parse_duration).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+impl Display for Spans {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(
+            &self.0.iter().map(|span| Span(*span).to_string()).collect::<Vec<_>>().join(" "),
+        )
     }
 }
 

@@ -21,25 +21,20 @@ impl Policy {
     pub(crate) fn of(attributes: &Attributes) -> Result<Self, Refusal> {
         let mut policy = Self::default();
         for (key, text) in attributes.iter() {
-            let invalid = |wanted| {
+            let invalid = |reason| {
                 Refusal::Invalid(format!(
-                    "the attribute {} must be {wanted}, not {}",
+                    "the attribute {} cannot be {}: {reason}",
                     Quoted(key),
                     Quoted(text)
                 ))
             };
-            let duration = || {
-                let duration = humantime::parse_duration(&text.to_lowercase())
-                    .ok()
-                    .filter(|duration| !duration.is_zero());
-                duration.map(Some).ok_or_else(|| invalid("a duration such as 10m or 72h"))
-            };
+            let duration = || crate::config::parse_duration(text).map(Some).map_err(invalid);
             match key {
                 "retention.time" => policy.retention = duration()?,
                 "deduplication.window" => policy.deduplication = duration()?,
                 "retention.size" => {
                     let size: bytesize::ByteSize =
-                        text.parse().map_err(|_| invalid("a size such as 10GiB"))?;
+                        text.parse().map_err(|_| invalid("expected a size such as 10GiB"))?;
                     policy.retention_bytes = Some(size.as_u64());
                 }
                 // Otherwise a slip of the finger would be accepted, and do nothing.

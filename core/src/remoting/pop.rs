@@ -62,10 +62,10 @@ impl Exchange<'_> {
             .filter(|id| ordered && (1..=MAX_ATTEMPT_ID_BYTES).contains(&id.len()));
         let text = |key| frame.text(key).unwrap_or_default();
         let filter = self.cx.filters.parse(&text("expType"), &text("exp"))?;
-        self.admit_pull()?;
+        let may_hold = self.admit_pull()?;
         let (topic, group) =
             (self.readable_topic(&name)?, self.group(&frame.text("consumerGroup")?)?);
-        let wish = Wish { filter, max_messages, max_bytes: MAX_BYTES, hold };
+        let wish = Wish { filter, max_messages, max_bytes: MAX_BYTES, hold, may_hold };
         let pop = Pop {
             group,
             topic: topic.id,

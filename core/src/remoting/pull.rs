@@ -12,6 +12,9 @@ use crate::store::QueueKey;
 use crate::wire::Head;
 use crate::wire::code::{pull_flag, reply};
 
+/// Pulls that are not held may still be waiting for the disk.
+const MAX_PULLS_OVER_LIMIT: usize = 4096;
+
 const MAX_MESSAGES: usize = 1024;
 const DEFAULT_BYTES: usize = 1024 * 1024;
 const MAX_BYTES: usize = 4 * 1024 * 1024;
@@ -30,7 +33,7 @@ impl Exchange<'_> {
         let commit = frame
             .optional_number::<i64>("commitOffset")?
             .filter(|_| flags & pull_flag::COMMIT != 0);
-        self.admit_pull()?;
+        let may_hold = self.admit_pull()?;
         let topic = self.readable_topic(&topic_name)?;
         let group = self.group(&group_name)?;
         let queue = QueueKey { topic: topic.id, id: queue_id };
@@ -53,6 +56,7 @@ impl Exchange<'_> {
         }
         let wish = Wish {
             filter,
+            may_hold,
             max_messages,
             max_bytes: max_bytes.map_or(DEFAULT_BYTES, |bytes| MAX_BYTES.min(bytes as usize)),
             hold: Duration::from_millis(hold_ms.unwrap_or(0).max(0) as u64),
@@ -69,14 +73,13 @@ impl Exchange<'_> {
         Ok(())
     }
 
-    pub(super) fn admit_pull(&self) -> Result<(), Refusal> {
+    /// Tells whether another pull or pop may be held.
+    pub(super) fn admit_pull(&self) -> Result<bool, Refusal> {
         let limit = self.cx.config.limits.held_pulls;
-        if self.requests.pulls() >= self.cx.share_of(limit) {
-            return Err(Refusal::Unavailable(format!(
-                "the broker has reached its limit of {limit} held pulls"
-            )));
+        if self.requests.pulls() >= self.cx.share_of(limit) + MAX_PULLS_OVER_LIMIT {
+            return Err(Refusal::too_many_pulls(limit));
         }
-        Ok(())
+        Ok(self.requests.pulls() < self.cx.share_of(limit))
     }
 }
 

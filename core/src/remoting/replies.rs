@@ -29,7 +29,8 @@ impl Connection {
                     .end();
             }
             Answer::Messages(messages) => {
-                return self.reply_with_messages(success, messages, |frame| index_fields(frame, cx));
+                return self
+                    .reply_with_messages(success, messages, |frame| index_fields(frame, cx));
             }
             Answer::Members(clients) => body::to_json(&ConsumerList {
                 consumer_id_list: clients.iter().map(ToString::to_string).collect(),

@@ -11,7 +11,7 @@ use super::pending::Awaits;
 use super::recall::Handle;
 use super::{Connection, terms};
 use crate::catalog::{TopicSettings, names};
-use crate::message::{Draft, Notable, key_hash, with_properties};
+use crate::message::{Draft, Notable, check_properties, key_hash, with_properties};
 use crate::operation::{
     Append, CoordinatorOp, Edit, Origin, Receipt, Refusal, Role, ShardOp, Terms,
 };
@@ -99,6 +99,7 @@ impl<'a> Exchange<'a> {
             if let (Some(Terms { delay: Some(_), .. }), Some((_, queue, _))) =
                 (requested.terms.as_deref(), topic)
             {
+                check_properties(&properties)?;
                 let mut digits = itoa::Buffer::new();
                 properties = with_properties(
                     &properties,
@@ -137,6 +138,7 @@ impl<'a> Exchange<'a> {
         let (header, mut sent) = (self.send_header()?, Vec::new());
         names::check_topic(&header.topic)?;
         header.properties.inspect(|text| text.append_to(&mut sent));
+        check_properties(&sent)?;
         let client = Notable::find(&sent)
             .reply_to
             .ok_or(Refusal::BadMessage("a reply needs the property REPLY_TO_CLIENT".into()))?;

@@ -222,7 +222,7 @@ impl Ledger {
             }
             Posting::MoveConfirmed(sequence) => drop(self.outbox.remove(sequence)),
             Posting::MoveReceived { shard, sequence } => {
-                drop(self.received.insert(*shard, *sequence))
+                _ = self.received.insert(*shard, *sequence)
             }
         }
     }

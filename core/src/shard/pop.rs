@@ -34,9 +34,12 @@ pub(super) struct Popper {
     tried: u16,
     /// Whether the round has waited for the disk or skipped messages, and so may have missed some.
     is_stale: bool,
-    /// What is being read, and for a redelivery, of which messages.
-    reading: Option<(Reading, Vec<(u64, Flight)>)>,
+
+    reading: Option<Plan>,
 }
+
+/// What to read, and for a redelivery, which messages and how they stood.
+type Plan = (Reading, Vec<(u64, Flight)>);
 
 impl Popper {
     pub(super) fn new(pop: Box<Pop>, first: u16, now: Moment) -> Self {
@@ -108,6 +111,7 @@ impl Shard {
         if popper.is_stale || popper.hold_until <= cx.now.monotonic {
             return Poll::Ready(Ok(Next::Answer(Answer::Popped(Popped::default()))));
         }
+        pull::check_may_hold(&pop.wish, cx)?;
         popper.tried = 0;
         let poppings = queue_ids(pop, cx)?.filter_map(|id| {
             self.decided.pops.get(&(pop.group, QueueKey { topic: pop.topic, id }))
@@ -183,7 +187,7 @@ impl Shard {
         queue: QueueKey,
         clock_ms: i64,
         cx: &Context,
-    ) -> Result<Option<(Reading, Vec<(u64, Flight)>)>, Refusal> {
+    ) -> Result<Option<Plan>, Refusal> {
         check_access(pop.group, queue, false, cx)?;
         if !self.decided.pops.contains_key(&(pop.group, queue)) {
             let next = self.pop_start(pop.group, queue, pop.start, cx);

@@ -45,6 +45,10 @@ pub(super) fn hold_until(wish: &Wish, now: Moment) -> Moment {
     now + wish.hold.min(MAX_HOLD)
 }
 
+pub(super) fn check_may_hold(wish: &Wish, cx: &Context) -> Result<(), Refusal> {
+    if wish.may_hold { Ok(()) } else { Err(Refusal::too_many_pulls(cx.config.limits.held_pulls)) }
+}
+
 /// Who reads a queue.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Member<'a> {
@@ -81,6 +85,7 @@ impl Shard {
         let has_logged = self.log.end() != log_end;
         let found = match read.records.is_empty() {
             true if is_caught_up && !has_logged && cx.now.monotonic < *hold_until => {
+                check_may_hold(&pull.wish, cx)?;
                 (*was_held, *reading) = (true, Reading::new(pull.queue, read.next, &pull.wish));
                 return Poll::Ready(Ok(Next::Hold(pull.queue, *hold_until)));
             }

@@ -191,7 +191,8 @@ impl Shard {
             clock::after(self.clock_ms(cx), cx.config.delivery.transaction_check_interval);
         let Some(half) = self.decided.halves.get(&locator) else { return };
         let Some((producer, record)) = asking else {
-            return drop(self.checks.due.insert((next_ms, locator)));
+            self.checks.due.insert((next_ms, locator));
+            return;
         };
         let (checks, token) = (half.checks + 1, half.token.into());
         let next_ms = (checks < cx.config.delivery.transaction_checks).then_some(next_ms);
