@@ -1,0 +1,8 @@
+//! Short stories about one worker, on a virtual clock and a disk that forgets all it may.
+
+mod disk;
+mod new_groups;
+mod overload;
+mod power_cuts;
+mod retention;
+mod rig;

@@ -1,0 +1,198 @@
+//! One worker with its disk, its clock and one client's connection.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use gantry_core::client::Reply;
+use gantry_core::client::calls::{self, Call};
+use gantry_core::config::Sizes;
+use gantry_core::disk::{DiskOp, DiskTicket};
+use gantry_core::wire::body::{MessageQueue, Subscription};
+use gantry_core::wire::{Frame, FrameWriter, Head, Record, frame_len};
+use gantry_core::{Config, ConnectionId, Input, Moment, Now, Output, Service, Worker, WorkerId};
+
+use crate::disk::Disk;
+
+pub(crate) const HOUR: Duration = Duration::from_secs(3600);
+const CONNECTION: ConnectionId = ConnectionId(1);
+
+/// Sizes at which a few messages fill a segment, and none stays in a cache.
+pub(crate) fn tiny() -> Config {
+    let (first_segment_bytes, segment_bytes, entry_bytes) = (16 << 10, 32 << 10, 4 << 10);
+    let sizes = Sizes {
+        first_segment_bytes,
+        segment_bytes,
+        entry_bytes,
+        tail_cache_bytes: 0,
+        index_cache_bytes: 0,
+        reserve_bytes: 4 << 10,
+        ..Sizes::default()
+    };
+    Config { sizes, ..Config::default() }
+}
+
+pub(crate) fn queue(topic: &str, queue_id: i32) -> MessageQueue {
+    MessageQueue { topic: topic.into(), broker_name: "broker-a".into(), queue_id }
+}
+
+pub(crate) fn send<'a>(queue: &'a MessageQueue, properties: &'a str, body: &'a str) -> impl Call {
+    let (properties, body) = (properties.as_bytes(), body.as_bytes());
+    calls::Send { group: "P", queue, born_ms: 0, sys_flag: 0, properties, batch: false, body }
+}
+
+pub(crate) struct Rig {
+    pub(crate) disk: Disk,
+    /// How many more operations the disk will do. It stalls after that.
+    pub(crate) disk_steps: usize,
+    pub(crate) is_paused: bool,
+    config: Arc<Config>,
+    now: Now,
+    worker: Worker,
+    stalled: VecDeque<(DiskTicket, DiskOp)>,
+    received: BytesMut,
+    replies: BTreeMap<i32, Reply>,
+    last_opaque: i32,
+}
+
+impl Rig {
+    pub(crate) fn new(config: Config) -> Self {
+        Self::with_disk_steps(config, usize::MAX)
+    }
+
+    pub(crate) fn with_disk_steps(config: Config, disk_steps: usize) -> Self {
+        let (config, now) =
+            (Arc::new(config), Now { monotonic: Moment::ZERO, wall_ms: 1_800_000_000_000 });
+        let mut rig = Self {
+            disk: Disk::default(),
+            disk_steps,
+            is_paused: false,
+            worker: Worker::new(config.clone(), WorkerId(0), 1, now),
+            config,
+            now,
+            stalled: VecDeque::new(),
+            received: BytesMut::new(),
+            replies: BTreeMap::new(),
+            last_opaque: 0,
+        };
+        rig.run();
+        rig
+    }
+
+    /// Cuts the power, and starts again after `down` with a disk that does this many operations.
+    pub(crate) fn cut_power(&mut self, down: Duration, disk_steps: usize) {
+        self.disk.cut_power();
+        self.stalled.clear();
+        self.now.wall_ms += down.as_millis() as i64;
+        (self.worker, self.disk_steps) =
+            (Worker::new(self.config.clone(), WorkerId(0), 2, self.now), disk_steps);
+        self.run();
+    }
+
+    /// Lets time pass. The client stays in touch meanwhile, as real ones do.
+    pub(crate) fn wait(&mut self, span: Duration) {
+        let end = self.now.monotonic + span;
+        while self.now.monotonic < end {
+            let next = self.worker.deadline().map_or(end, |at| at.clamp(self.now.monotonic, end));
+            let wall_ms = self.now.wall_ms
+                + (next.elapsed().as_millis() - self.now.monotonic.elapsed().as_millis()) as i64;
+            self.now = Now { monotonic: next, wall_ms };
+            self.worker.handle(self.now, Input::Sent { connection: CONNECTION, len: 0 });
+            self.run();
+        }
+    }
+
+    /// Makes a request. Its reply is there at once, unless the disk has stalled or it is held.
+    pub(crate) fn call(&mut self, call: impl Call) -> Option<Reply> {
+        let opaque = self.ask(call);
+        self.reply_to(opaque)
+    }
+
+    pub(crate) fn ask(&mut self, call: impl Call) -> i32 {
+        let mut bytes = BytesMut::new();
+        self.last_opaque += 1;
+        let head = Head::request(call.code(), self.last_opaque);
+        call.write(FrameWriter::new(&mut bytes, head));
+        self.worker
+            .handle(self.now, Input::Received { connection: CONNECTION, bytes: bytes.freeze() });
+        self.run();
+        self.last_opaque
+    }
+
+    pub(crate) fn reply_to(&mut self, opaque: i32) -> Option<Reply> {
+        self.replies.remove(&opaque)
+    }
+
+    pub(crate) fn succeed(&mut self, call: impl Call) {
+        self.call(call).unwrap().success().unwrap();
+    }
+
+    /// The bodies that a queue holds, by offset.
+    pub(crate) fn contents(&mut self, queue: &MessageQueue) -> BTreeMap<u64, String> {
+        let mut offset = self.call(calls::min_offset(queue)).unwrap().offset().unwrap();
+        let end = self.call(calls::max_offset(queue)).unwrap().offset().unwrap();
+        let (subscription, mut contents) = (&Subscription::default(), BTreeMap::new());
+        while offset < end {
+            let pull = calls::Pull {
+                group: "TOOLS_CONSUMER",
+                queue,
+                offset,
+                max_messages: 7,
+                hold: Duration::ZERO,
+                commit: None,
+                subscription,
+                self_contained: true,
+            };
+            let pulled = self.call(pull).unwrap().pulled().unwrap();
+            let mut records = &pulled.records[..];
+            while let Some(record) = Record::parse(&mut records) {
+                contents
+                    .insert(record.queue_offset, String::from_utf8(record.body.into()).unwrap());
+            }
+            offset = pulled.next_offset;
+        }
+        contents
+    }
+
+    pub(crate) fn run(&mut self) {
+        loop {
+            self.worker.turn(self.now);
+            while let Some(output) = self.worker.poll_output() {
+                self.carry_out(output);
+            }
+            let Some((ticket, op)) = self.stalled.pop_front_if(|_| self.disk_steps > 0) else {
+                return;
+            };
+            self.disk_steps -= 1;
+            self.worker.handle(self.now, Input::Disk { ticket, result: self.disk.run(&op) });
+        }
+    }
+
+    fn carry_out(&mut self, output: Output) {
+        match output {
+            Output::Disk { ticket, op } => self.stalled.push_back((ticket, op)),
+            Output::Ready(_) => {
+                let address = "127.0.0.1:10911".parse().unwrap();
+                let (connection, service) = (CONNECTION, Service::Broker);
+                self.worker.handle(
+                    self.now,
+                    Input::Connected { connection, service, local: address, peer: address },
+                );
+            }
+            Output::Send { connection, chunks } => {
+                let bytes = chunks.concat();
+                self.worker.handle(self.now, Input::Sent { connection, len: bytes.len() });
+                self.received.extend(bytes);
+                while let Some(len) = frame_len(&self.received).unwrap() {
+                    let frame = self.received.split_to(len).freeze();
+                    let opaque = Frame::parse(&frame).unwrap().head.opaque;
+                    self.replies.insert(opaque, Reply::new(frame));
+                }
+            }
+            Output::Pause(_) => self.is_paused = true,
+            Output::Resume(_) => self.is_paused = false,
+            Output::Close(_) | Output::Mail { .. } | Output::Stopped(_) => panic!("{output:?}"),
+        }
+    }
+}
