@@ -33,7 +33,7 @@ pub(crate) enum Subject {
 /// What one client has done so far.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Tally {
-    /// Sends acknowledged, or messages received for the first time.
+    /// Sends acknowledged, messages received for the first time, or a tool's turns.
     pub(crate) good: u64,
     /// Sends failed, or messages received again.
     pub(crate) bad: u64,

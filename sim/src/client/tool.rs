@@ -55,6 +55,7 @@ impl<'a> Tool<'a> {
                 self.reading = !self.reading;
             }
         }
+        context.env.journal.tallies[context.machine.index].good += 1;
         self.outputs.push_back(Output::Send { connection, bytes: out.freeze() });
         if then == Then::GoOn && self.reading && context.machine.random.one_in(40) {
             then = Then::HangUp;

@@ -45,9 +45,13 @@ impl Disk {
         self.armed.clear();
     }
 
-    /// How many operations have failed by an armed error.
-    pub(crate) fn errors(&self) -> u64 {
-        self.errors
+    /// The armed errors that have struck since they were last forgotten.
+    pub(crate) fn errors(&self) -> &[FaultKind] {
+        &self.struck
+    }
+
+    pub(crate) fn forget_errors(&mut self) {
+        self.struck.clear();
     }
 
     /// How many changes there have been, to name the present later.

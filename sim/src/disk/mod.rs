@@ -51,8 +51,8 @@ pub(crate) struct Disk {
     capacities: Vec<u64>,
     /// Errors that wait for an operation of their kind.
     armed: Vec<FaultKind>,
-    /// How many of them have struck.
-    errors: u64,
+    /// Those that have struck.
+    struck: Vec<FaultKind>,
 }
 
 impl Disk {
@@ -66,7 +66,7 @@ impl Disk {
             latencies: Vec::new(),
             capacities: Vec::new(),
             armed: Vec::new(),
-            errors: 0,
+            struck: Vec::new(),
         }
     }
 
@@ -239,8 +239,7 @@ impl Disk {
 
     fn maybe_fail(&mut self, kind: FaultKind) -> Result<(), String> {
         let Some(at) = self.armed.iter().position(|&armed| armed == kind) else { return Ok(()) };
-        self.armed.remove(at);
-        self.errors += 1;
+        self.struck.push(self.armed.remove(at));
         Err("Input/output error".into())
     }
 

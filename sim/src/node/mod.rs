@@ -67,8 +67,7 @@ pub(crate) struct Node {
     /// Faults that keep the supervisor from starting the broker.
     outages: u32,
     store: Option<StoreSummary>,
-    /// The disk's count of errors when the process started.
-    errors_before: u64,
+
     /// The process has had damaged data to read.
     may_see_damage: bool,
     synced: Horizon,
@@ -96,7 +95,7 @@ impl Node {
             processes: 0,
             outages: 0,
             store: None,
-            errors_before: 0,
+
             may_see_damage: false,
             synced: Horizon::new(ASYNC_WINDOW + 3 * usual_disk_delay),
             sealed: Horizon::new(TORN_WINDOW + 3 * usual_disk_delay),
@@ -215,7 +214,7 @@ impl Node {
     fn start(&mut self, env: &mut Env) {
         tracing::info!(threads = self.config.workers, "the broker starts");
         self.processes += 1;
-        self.errors_before = self.machine.disk.errors();
+        self.machine.disk.forget_errors();
         self.may_see_damage = self.machine.disk.is_damaged();
         self.machine.clock.restart(env.agenda.now());
         let config = Arc::new(self.config.clone());
@@ -229,7 +228,7 @@ impl Node {
         let has_cause = match &fatal {
             // A store that cannot write cannot open, but one that is open must ride it out.
             Fatal::Disk { error: DiskError::Full, .. } => !was_ready,
-            Fatal::Disk { .. } => self.has_had_disk_error(),
+            Fatal::Disk { .. } => !self.machine.disk.errors().is_empty(),
             Fatal::Damaged { .. } => self.may_see_damage,
             _ => false,
         };
@@ -248,13 +247,10 @@ impl Node {
             self.end_process(env, Ending::Reset);
             self.machine.disk.restore();
         } else {
-            ensure!(self.has_had_disk_error(), StaysUp, "a pull reported damage to sound data");
+            let has_cause = self.machine.disk.errors().contains(&FaultKind::ReadError);
+            ensure!(has_cause, StaysUp, "a pull reported damage to sound data");
         }
         Ok(())
-    }
-
-    fn has_had_disk_error(&self) -> bool {
-        self.machine.disk.errors() > self.errors_before
     }
 
     fn note_exit(&self, env: &mut Env, words: String) {
@@ -273,7 +269,7 @@ impl Node {
         process.end(env, how);
         self.machine.disk.abandon_operations();
         self.machine.hindered_until = now;
-        if self.has_had_disk_error() {
+        if self.machine.disk.errors().contains(&FaultKind::SyncError) {
             self.forgive_unsynced(env);
         }
         env.agenda.after(self.machine.random.millis(50, 2000), Event::Node(NodeEvent::Supervise));

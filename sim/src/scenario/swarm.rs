@@ -17,7 +17,7 @@ const TAGS: [&str; 3] = ["red", "green", "blue"];
 
 pub(super) fn draw(seed: u64) -> Spec {
     let random = &mut random::stream(seed, "swarm");
-    let duration = Span::secs(random.magnitude(10, 240));
+    let duration = Span::secs(random.magnitude(16, 400));
     let topics: Vec<_> = (1..=random.random_range(1..=4))
         .map(|number| TopicSpec {
             name: format!("topic-{number}"),
@@ -160,7 +160,7 @@ fn detail(random: &mut Random, mut fault: Fault, end_ms: u64) -> Fault {
     use FaultKind::*;
     if fault.kind.lasts() {
         // Only a long absence outlasts a lock or a membership.
-        let long = fault.client.is_some() && random.one_in(3);
+        let long = fault.client.is_some() && random.one_in(2);
         let span =
             if long { random.millis(end_ms / 4, end_ms) } else { random.millis(20, end_ms / 5) };
         fault.lasts = Some(Span(span));

@@ -69,7 +69,7 @@ impl Canvas {
         let mut rows: Vec<Vec<Bar>> = Vec::new();
         for bar in bars {
             let is_free = |row: &&mut Vec<Bar>| {
-                row.last().is_none_or(|last| self.x(last.span.end) <= self.x(bar.span.start) + 1.0)
+                row.last().is_none_or(|last| self.right_edge(last) <= self.x(bar.span.start) + 1.0)
             };
             match rows.iter_mut().find(is_free) {
                 Some(row) => row.push(bar),
@@ -106,7 +106,7 @@ impl Canvas {
     /// Draws a bar in the last row. A label that does not fit goes after it, if there is room.
     pub(super) fn bar(&mut self, bar: &Bar, room_until: f64) {
         let (x, Self { y, height, .. }) = (self.x(bar.span.start), &*self);
-        let width = (self.x(bar.span.end) - x).max(3.0);
+        let width = self.right_edge(bar) - x;
         self.marks += &format!(
             r#"<rect class="{}" x="{x:.1}" y="{y}" width="{width:.1}" height="{height}" rx="2"><title>{}</title></rect>"#,
             bar.class,
@@ -190,6 +190,11 @@ impl Canvas {
 
     fn x(&self, at: Moment) -> f64 {
         LEFT + (RIGHT - LEFT) * at.elapsed().div_duration_f64(self.end.elapsed()).min(1.0)
+    }
+
+    /// Even an instant gets a bar that can be seen.
+    fn right_edge(&self, bar: &Bar) -> f64 {
+        self.x(bar.span.end).max(self.x(bar.span.start) + 3.0)
     }
 
     fn text(&mut self, x: f64, class: &str, text: &str) {

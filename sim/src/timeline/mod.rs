@@ -97,8 +97,7 @@ impl<'a> Picture<'a> {
             if index == 0 {
                 self.canvas.heading("Tools");
             }
-            self.canvas.row(&name, None, 15.0);
-            self.incidents(Some(client));
+            self.client(&name, client, None);
         }
         let outages = self.bands(None).filter(|band| band.subject == Subject::Unavailable);
         let outages: Vec<_> = outages.map(|band| self.span(band)).collect();
