@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use serde::de::Error;
+use serde::de::{Error, Unexpected, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// A length of time, such as `"250ms"` or `"1m 30s"`.
@@ -39,10 +39,22 @@ impl Serialize for Span {
 
 impl<'de> Deserialize<'de> for Span {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let expected = r#"expected a time in quotes with its unit, such as "250ms" or "10s""#;
-        let text = String::deserialize(deserializer).map_err(|_| D::Error::custom(expected))?;
+        deserializer.deserialize_str(SpanVisitor)
+    }
+}
+
+struct SpanVisitor;
+
+impl Visitor<'_> for SpanVisitor {
+    type Value = Span;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(r#"a time in quotes with its unit, such as "250ms" or "10s""#)
+    }
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<Span, E> {
         let parsed = humantime::parse_duration(text.trim());
-        parsed.map(Self).map_err(|error| D::Error::custom(format!("{expected} ({error})")))
+        parsed.map(Span).map_err(|_| E::invalid_value(Unexpected::Str(text), &self))
     }
 }
 
