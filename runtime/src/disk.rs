@@ -42,7 +42,6 @@ impl Backend {
     }
 
     /// Opens the back end for a runtime that can watch a descriptor.
-    #[cfg_attr(not(target_os = "linux"), expect(clippy::extra_unused_type_parameters))]
     pub fn open<W: Watch>(
         self,
         directory: Arc<Directory>,
