@@ -70,6 +70,10 @@ pub trait Disk {
     /// Begins all operations that were taken on.
     fn submit(&mut self) {}
 
+    /// The worker is about to be busy for a while. Lets writes that were just submitted reach the
+    /// device first, if they need the worker's core for that.
+    fn give_way(&mut self) {}
+
     /// An operation that has finished. After a `None`, the next to finish wakes the waker.
     fn finished(&mut self) -> Option<(DiskTicket, DiskResult)>;
 }

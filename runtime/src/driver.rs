@@ -23,6 +23,9 @@ mod buffers;
 mod clock;
 mod connections;
 
+/// With this many sockets to serve, a worker is busy for longer than it takes to switch threads.
+const BUSY_SOCKETS: usize = 4;
+
 /// What arrives in a worker's mailbox.
 pub(crate) enum Letter {
     Mail(Mail),
@@ -184,6 +187,9 @@ impl<R: Runtime> Driver<R> {
         }
         self.disk.submit();
         self.mail_delivered = self.outbox.flush();
+        if self.connections.waiting() >= BUSY_SOCKETS {
+            self.disk.give_way();
+        }
         self.connections.write(&mut self.inputs);
     }
 

@@ -50,6 +50,8 @@ pub(super) struct Uring<W> {
     watch: W,
     waker: Waker,
     jobs: Slab<Job>,
+    /// Whether a write has gone on the ring in this round.
+    fresh_write: bool,
     directory: Arc<Directory>,
     threads: Threads,
 }
@@ -88,6 +90,7 @@ impl<W: Watch> Uring<W> {
             threads: Threads::new(directory.clone(), waker.clone()),
             waker,
             jobs: Slab::new(),
+            fresh_write: false,
             directory,
         })
     }
@@ -121,6 +124,7 @@ impl<W: Watch> Uring<W> {
                 &[read.offset(offset + got as u64).build().user_data(key)]
             }
             DiskOp::Write { offset, ref chunks, sync, .. } => {
+                self.fresh_write = true;
                 job.vectors.extend(chunks.iter().map(|chunk| libc::iovec {
                     iov_base: chunk.as_ptr().cast_mut().cast(),
                     iov_len: chunk.len(),
@@ -197,7 +201,16 @@ impl<W: Watch> Disk for Uring<W> {
         }
     }
 
+    /// A write that grows its file is issued by a kernel thread on this core, which does not preempt
+    /// the worker. The disk would stay idle until the last reply was written.
+    fn give_way(&mut self) {
+        if mem::take(&mut self.fresh_write) {
+            std::thread::yield_now();
+        }
+    }
+
     fn finished(&mut self) -> Option<(DiskTicket, DiskResult)> {
+        self.fresh_write = false;
         self.submit();
         loop {
             let completion = self.ring.completion().next();

@@ -130,6 +130,11 @@ impl<S: Socket> Connections<S> {
         }
     }
 
+    /// How many reads and writes are waiting to be tried.
+    pub(super) fn waiting(&self) -> usize {
+        self.readable.len() + self.writable.len()
+    }
+
     pub(super) fn has_readable(&self) -> bool {
         !self.readable.is_empty()
     }
