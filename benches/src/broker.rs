@@ -25,6 +25,8 @@ pub(crate) struct Broker {
     pub(crate) name_server: Address,
     /// The process that does the broker's work.
     pub(crate) pid: u32,
+    command: Command,
+    core: CoreId,
     child: Child,
     dir: TempDir,
 }
@@ -44,22 +46,40 @@ impl Broker {
     ) -> anyhow::Result<Self> {
         let dir = tempfile::Builder::new().prefix("gantry-bench-").tempdir_in(parent)?;
         let mut command = command(contender, &dir.path().join("store"))?;
-        command
-            .stdin(Stdio::null())
-            .stdout(File::create(dir.path().join("stdout"))?)
-            .stderr(File::create(dir.path().join("stderr"))?);
-        // A child starts on the cores of the thread that spawns it.
-        let child = on_core(core, || {
-            command
-                .spawn()
-                .with_context(|| format!("cannot run {}", command.get_program().display()))
-        })?;
-        let mut broker = Self { name_server: Address::default(), pid: child.id(), child, dir };
+        let child = spawn(&mut command, dir.path(), core)?;
+        let mut broker =
+            Self { name_server: Address::default(), pid: child.id(), command, core, child, dir };
         broker.name_server = broker.await_ready(observer)?.to_string().into();
         if let Contender::RocketMq { .. } = contender {
             broker.pid = broker.read("store/broker.pid")?.trim().parse()?;
         }
         Ok(broker)
+    }
+
+    /// Ends Gantry with `SIGKILL`, drops its store from the page cache, and starts it again. Returns
+    /// how long the start took.
+    pub(crate) fn kill_and_restart(&mut self, observer: Observer<'_>) -> anyhow::Result<Duration> {
+        self.child.kill()?;
+        self.child.wait()?;
+        #[cfg(target_os = "linux")]
+        for entry in fs::read_dir(self.dir.path().join("store"))? {
+            let file = File::open(entry?.path())?;
+            rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed)?;
+        }
+        let start = Instant::now();
+        self.child = spawn(&mut self.command, self.dir.path(), self.core)?;
+        self.pid = self.child.id();
+        self.name_server = self.await_ready(observer)?.to_string().into();
+        Ok(start.elapsed())
+    }
+
+    /// The number after `name:` in one of the files that Linux keeps on the process.
+    pub(crate) fn kernel_figure(&self, file: &str, name: &str) -> anyhow::Result<u64> {
+        let path = format!("/proc/{}/{file}", self.pid);
+        let text = fs::read_to_string(&path).with_context(|| format!("cannot read {path}"))?;
+        let rest = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+        rest.and_then(|rest| rest.split_whitespace().next()?.parse().ok())
+            .with_context(|| format!("{path} has no {name}"))
     }
 
     /// Returns the name server's address, which is the first on the line that starts with `Ready`.
@@ -104,6 +124,17 @@ impl Drop for Broker {
     }
 }
 
+fn spawn(command: &mut Command, dir: &Path, core: CoreId) -> anyhow::Result<Child> {
+    command
+        .stdin(Stdio::null())
+        .stdout(File::create(dir.join("stdout"))?)
+        .stderr(File::create(dir.join("stderr"))?);
+    // A child starts on the cores of the thread that spawns it.
+    on_core(core, || {
+        command.spawn().with_context(|| format!("cannot run {}", command.get_program().display()))
+    })
+}
+
 fn command(contender: &Contender, store: &Path) -> anyhow::Result<Command> {
     let (Contender::Gantry { program, .. } | Contender::RocketMq { program, .. }) = contender;
     let mut command = Command::new(program);
@@ -141,6 +172,29 @@ fn free_ports() -> anyhow::Result<(u16, u16)> {
         }
     }
     bail!("cannot find free ports")
+}
+
+/// Refuses a run that could fill the disk.
+pub(crate) fn require_space(dir: &Path, needed_bytes: u64) -> anyhow::Result<()> {
+    let stats = rustix::fs::statvfs(dir)
+        .with_context(|| format!("cannot use the directory {}", dir.display()))?;
+    let free_bytes = stats.f_bavail * stats.f_frsize;
+    ensure!(
+        free_bytes >= needed_bytes,
+        "a run may need {} MiB in {}, where {} MiB are free; send less or use --dir",
+        needed_bytes >> 20,
+        dir.display(),
+        free_bytes >> 20
+    );
+    Ok(())
+}
+
+/// The first core that this process may use, for the broker, and the last, for the load.
+pub(crate) fn two_cores() -> anyhow::Result<(CoreId, CoreId)> {
+    match core_affinity::get_core_ids().unwrap_or_default()[..] {
+        [broker, .., load] => Ok((broker, load)),
+        _ => bail!("this needs two cores, one for the broker and one for the load"),
+    }
 }
 
 /// Runs `work` on a thread of its own that is pinned to `core`.

@@ -5,11 +5,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use core_affinity::CoreId;
 use serde::Serialize;
 
-use crate::broker::{Broker, Refused, on_core};
+use crate::broker::{Broker, Refused, on_core, require_space, two_cores};
 use crate::{Host, Observer, Progress, Report, Workload, measure};
 
 /// A store takes more than the requests that filled it: indexes, padding and a spare segment.
@@ -117,10 +117,7 @@ impl Contest {
     pub fn run(&self, observer: Observer<'_>) -> anyhow::Result<Results> {
         ensure!(self.rounds > 0, "there must be at least one round");
         self.workloads.iter().try_for_each(Workload::validate)?;
-        let cores = core_affinity::get_core_ids().unwrap_or_default();
-        let [broker_core, .., load_core] = cores[..] else {
-            bail!("this needs two cores, one for the broker and one for the load");
-        };
+        let (broker_core, load_core) = two_cores()?;
         let summary =
             |workload: &Workload| Summary { workload: workload.clone(), runs: Vec::new() };
         let mut seats: Vec<_> = (self.contenders.iter())
@@ -189,7 +186,7 @@ impl Seat<'_> {
 
     fn start(&self, observer: Observer<'_>) -> anyhow::Result<Broker> {
         let Contest { dir, workloads, .. } = self.contest;
-        self.check_space(0)?;
+        require_space(dir, 0)?;
         let broker = Broker::start(self.contender, dir, self.broker_core, observer)?;
         if let Contender::RocketMq { warm_up, .. } = self.contender {
             let duration = *warm_up / workloads.len() as u32;
@@ -209,23 +206,8 @@ impl Seat<'_> {
         workload: &Workload,
         observer: Observer<'_>,
     ) -> anyhow::Result<Report> {
-        self.check_space(workload.max_bytes.saturating_mul(STORE_OVERHEAD))?;
+        require_space(&self.contest.dir, workload.max_bytes.saturating_mul(STORE_OVERHEAD))?;
         let name_servers = std::slice::from_ref(&broker.name_server);
         on_core(self.load_core, || measure(name_servers, workload, Some(broker.pid), observer))
-    }
-
-    fn check_space(&self, needed_bytes: u64) -> anyhow::Result<()> {
-        let dir = &self.contest.dir;
-        let stats = rustix::fs::statvfs(dir)
-            .with_context(|| format!("cannot use the directory {}", dir.display()))?;
-        let free_bytes = stats.f_bavail * stats.f_frsize;
-        ensure!(
-            free_bytes >= needed_bytes,
-            "a run may need {} MiB in {}, where {} MiB are free; lower --max-bytes or use --dir",
-            needed_bytes >> 20,
-            dir.display(),
-            free_bytes >> 20
-        );
-        Ok(())
     }
 }

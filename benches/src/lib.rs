@@ -1,17 +1,22 @@
 //! Loads any RocketMQ-protocol broker, and compares brokers side by side.
 //!
 //! [`measure`] makes one run against a broker that is already up. A [`Contest`] starts brokers
-//! itself, and has them take turns. docs/benchmarks.md describes the method.
+//! itself, and has them take turns. A [`Trial`] starts Gantry to measure its [`Timers`] or its
+//! [`Lookup`]. docs/benchmarks.md describes the method.
 
 mod broker;
 mod contest;
 mod host;
 mod ledger;
 mod load;
+mod lookup;
 mod readback;
 mod report;
 mod requests;
+mod series;
 mod target;
+mod timers;
+mod trial;
 mod workload;
 
 use std::time::Duration;
@@ -20,10 +25,14 @@ use gantry_core::client::Address;
 
 pub use contest::{Contender, Contest, Entry, Results, Spread, Summary};
 pub use host::Host;
+pub use lookup::{Lookup, LookupReport, Pass};
 pub use report::{Latency, ReadBack, Refusal, Report};
+pub use timers::{Burst, Memory, Pending, Steady, Timers};
+pub use trial::Trial;
 pub use workload::{Shape, Workload};
 
 use self::host::CpuMeter;
+use self::series::Series;
 use self::target::Target;
 
 /// Hears how far a run has come, several times a second. An error ends the run.
@@ -59,12 +68,20 @@ pub fn measure(
         let report = async {
             target.create().await?;
             let broker = broker_pid.map(CpuMeter::start).transpose()?;
-            let (mut report, ledger) = load::run(&target, workload, observer)?;
+            let (mut report, ledger) =
+                load::run(&target, workload, Series::new(None), &|_| false, observer)?;
             if let Some(broker) = broker {
                 let micros = broker.spent()?.as_secs_f64() * 1e6;
                 report.broker_cpu_micros_per_message = Some(micros / ledger.acknowledged() as f64);
             }
-            report.read_back = readback::run(&target, workload, &ledger, observer).await?;
+            report.read_back = readback::run(
+                &target,
+                workload.body_bytes,
+                &ledger,
+                readback::STOCK_PULL,
+                observer,
+            )
+            .await?;
             anyhow::Ok(report)
         }
         .await;

@@ -9,23 +9,63 @@ use gantry_core::wire::Record;
 use gantry_core::wire::body::Subscription;
 
 use crate::ledger::{Ledger, Tally};
-use crate::requests::filler;
+use crate::requests::{filler, sequence_of};
 use crate::target::{BROKER_TIMEOUT, Target};
-use crate::{Observer, PROGRESS_EVERY, Progress, ReadBack, SENDING_SHARE, Workload};
+use crate::{Observer, PROGRESS_EVERY, Progress, ReadBack, SENDING_SHARE};
 
 /// As stock consumers ask for.
-const PULL_MESSAGES: u32 = 32;
+pub(crate) const STOCK_PULL: u32 = 32;
+
+/// For reading that is only a check, and is not measured.
+pub(crate) const LARGE_PULL: u32 = 1024;
 
 /// RocketMQ indexes a message some time after it has acknowledged it.
 const INDEX_LAG: Duration = Duration::from_secs(10);
 
-/// Drains the topic as one stock consumer would: one connection, and one pull out per queue.
+/// Checks that the topic holds what the ledger says.
 pub(crate) async fn run(
     target: &Target,
-    workload: &Workload,
+    body_bytes: usize,
     ledger: &Ledger,
+    pull_messages: u32,
     observer: Observer<'_>,
 ) -> anyhow::Result<ReadBack> {
+    let (start, messages) = (Instant::now(), ledger.acknowledged());
+    let ends: Vec<_> = ledger.queues.iter().map(|tally| tally.end).collect();
+    let mut found = vec![Tally::default(); ends.len()];
+    let note = |queue: usize, record: &Record<'_>, sequence| {
+        if !ledger.is_doubtful(sequence) {
+            found[queue].add(record.queue_offset, sequence);
+        }
+        Ok(())
+    };
+    drain(target, body_bytes, &ends, pull_messages, observer, note).await?;
+    for (queue, (found, expected)) in found.iter().zip(&ledger.queues).enumerate() {
+        ensure!(
+            found.count == expected.count,
+            "the broker acknowledged {} messages in queue {queue}, and gave back {}",
+            expected.count,
+            found.count
+        );
+        ensure!(
+            found == expected,
+            "messages in queue {queue} are not at their acknowledged offsets"
+        );
+    }
+    Ok(ReadBack { messages, rate: messages as f64 / start.elapsed().as_secs_f64() })
+}
+
+/// Reads as one stock consumer would: one connection, and one held pull out per queue. A queue is
+/// read up to its offset in `ends`, or until it gives no more. `visit` gets each intact message with
+/// its queue and its number.
+pub(crate) async fn drain(
+    target: &Target,
+    body_bytes: usize,
+    ends: &[u64],
+    pull_messages: u32,
+    observer: Observer<'_>,
+    mut visit: impl FnMut(usize, &Record<'_>, u64) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
     let subscription = Subscription {
         topic: target.name.clone(),
         sub_string: "*".into(),
@@ -37,7 +77,7 @@ pub(crate) async fn run(
             group: &target.name,
             queue: &target.queues[queue],
             offset,
-            max_messages: PULL_MESSAGES,
+            max_messages: pull_messages,
             hold: INDEX_LAG,
             commit: None,
             subscription: &subscription,
@@ -45,59 +85,43 @@ pub(crate) async fn run(
         };
         caller.call(now(), &target.address, BROKER_TIMEOUT, (queue, offset), call);
     };
-    let filler = filler(workload.body_bytes);
-    let mut found = vec![Tally::default(); ledger.queues.len()];
+    let filler = filler(body_bytes);
     let mut driver = Driver::new(Caller::default());
     let mut open_queues = 0;
-    for queue in (0..found.len()).filter(|&queue| ledger.queues[queue].count > 0) {
+    for queue in (0..ends.len()).filter(|&queue| ends[queue] > 0) {
         pull(&mut driver.machine, queue, 0);
         open_queues += 1;
     }
 
-    let (start, messages) = (Instant::now(), ledger.acknowledged());
-    let mut report_at = start;
+    let (mut read, mut report_at) = (0_u64, Instant::now());
     while open_queues > 0 {
         if Instant::now() >= report_at {
             report_at = Instant::now() + PROGRESS_EVERY;
-            let read = found.iter().map(|tally| tally.count).sum::<u64>() as f64 / messages as f64;
-            let done = SENDING_SHARE + (1.0 - SENDING_SHARE) * read;
+            let share = read as f64 / ends.iter().map(|&end| end as f64).sum::<f64>();
+            let done = SENDING_SHARE + (1.0 - SENDING_SHARE) * share.min(1.0);
             observer(Progress { stage: "reading back", done })?;
         }
         let CallEvent::Answered { tag: (queue, offset), result } = driver.next_event().await else {
             continue;
         };
         let pulled = result.and_then(|reply| reply.pulled()).context("cannot read back")?;
-        let (expected, found) = (ledger.queues[queue], &mut found[queue]);
         let mut records = &pulled.records[..];
         while !records.is_empty() {
             let record = Record::parse(&mut records).with_context(|| {
                 format!("queue {queue} has a malformed record from offset {offset}")
             })?;
-            let at = record.queue_offset;
-            let (sequence, _) = (record.body.split_first_chunk())
-                .filter(|(_, rest)| *rest == filler)
-                .with_context(|| format!("the body at offset {at} of queue {queue} has changed"))?;
-            let sequence = u64::from_be_bytes(*sequence);
-            if !ledger.is_doubtful(sequence) {
-                found.add(at, sequence);
-            }
+            let sequence = sequence_of(record.body, &filler).with_context(|| {
+                format!("the body at offset {} of queue {queue} has changed", record.queue_offset)
+            })?;
+            visit(queue, &record, sequence)?;
+            read += 1;
         }
         let goes_on = pulled.status != PullStatus::Moved && pulled.next_offset > offset;
-        if goes_on && pulled.next_offset < expected.end {
+        if goes_on && pulled.next_offset < ends[queue] {
             pull(&mut driver.machine, queue, pulled.next_offset);
-            continue;
+        } else {
+            open_queues -= 1;
         }
-        ensure!(
-            found.count == expected.count,
-            "the broker acknowledged {} messages in queue {queue}, and gave back {}",
-            expected.count,
-            found.count
-        );
-        ensure!(
-            *found == expected,
-            "messages in queue {queue} are not at their acknowledged offsets"
-        );
-        open_queues -= 1;
     }
-    Ok(ReadBack { messages, rate: messages as f64 / start.elapsed().as_secs_f64() })
+    Ok(())
 }

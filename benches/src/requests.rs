@@ -4,9 +4,11 @@ use bytes::{BufMut, BytesMut};
 use gantry_core::client::MessageId;
 use gantry_core::client::calls::{self, Call};
 use gantry_core::wire::body::MessageQueue;
-use gantry_core::wire::{FrameWriter, Head, Language};
+use gantry_core::wire::{FrameWriter, Head, Language, properties};
 use rand::{RngCore, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
+
+use crate::series::Series;
 
 /// A body starts with its message's number, by which the read-back knows it.
 pub(crate) const SEQUENCE_BYTES: usize = size_of::<u64>();
@@ -24,11 +26,17 @@ pub(crate) fn filler(body_bytes: usize) -> Vec<u8> {
     filler
 }
 
+/// The number of a message whose body is as it was sent.
+pub(crate) fn sequence_of(body: &[u8], filler: &[u8]) -> Option<u64> {
+    let (sequence, rest) = body.split_first_chunk()?;
+    (rest == filler).then(|| u64::from_be_bytes(*sequence))
+}
+
 pub(crate) struct Requests {
     /// By queue.
     templates: Vec<Template>,
     filler: Vec<u8>,
-    origin: u64,
+    series: Series,
 }
 
 /// A frame up to its body, and the places of what differs between messages.
@@ -37,6 +45,7 @@ struct Template {
     opaque_at: usize,
     born_at: usize,
     id_at: usize,
+    property_at: Option<usize>,
 }
 
 impl Requests {
@@ -44,11 +53,11 @@ impl Requests {
         group: &str,
         queues: &[MessageQueue],
         body_bytes: usize,
-        origin: u64,
+        series: Series,
     ) -> Self {
         let templates =
-            queues.iter().map(|queue| Template::new(group, queue, body_bytes)).collect();
-        Self { templates, filler: filler(body_bytes), origin }
+            queues.iter().map(|queue| Template::new(group, queue, body_bytes, series)).collect();
+        Self { templates, filler: filler(body_bytes), series }
     }
 
     /// Appends the send of message number `sequence`.
@@ -62,17 +71,23 @@ impl Requests {
         let mut digits = itoa::Buffer::new();
         fill(template.opaque_at, digits.format(FIRST_OPAQUE + slot as i32).as_bytes());
         fill(template.born_at, digits.format(wall_ms).as_bytes());
-        fill(template.id_at, &MessageId::new(self.origin, sequence).digits());
+        fill(template.id_at, &self.series.id(sequence).digits());
+        if let Some((at, property)) = template.property_at.zip(self.series.property) {
+            fill(at, digits.format(property.value(sequence)).as_bytes());
+        }
         out.put_u64(sequence);
         out.extend_from_slice(&self.filler);
     }
 }
 
 impl Template {
-    fn new(group: &str, queue: &MessageQueue, body_bytes: usize) -> Self {
+    fn new(group: &str, queue: &MessageQueue, body_bytes: usize, series: Series) -> Self {
         let sample_id = MessageId::new(u64::MAX, 0);
         let mut properties = Vec::new();
         sample_id.stamp(&mut properties);
+        if let Some(property) = series.property {
+            properties::put(&mut properties, property.name(), SAMPLE_MS.to_string());
+        }
         let send = calls::Send {
             group,
             queue,
@@ -107,6 +122,7 @@ impl Template {
             opaque_at: place("\"opaque\":", FIRST_OPAQUE.to_string()),
             born_at: place("\"g\":\"", SAMPLE_MS.to_string()),
             id_at: place("\\u0001", sample_id.to_string()),
+            property_at: series.property.map(|_| place("\\u0001", SAMPLE_MS.to_string())),
         }
     }
 }
@@ -120,12 +136,8 @@ mod tests {
         let queue =
             |queue_id| MessageQueue { topic: "t".into(), broker_name: "b".into(), queue_id };
         let mut frame = Vec::new();
-        Requests::new("g", &[queue(0), queue(1)], 10, 0xAB).append(
-            3,
-            7,
-            1_700_000_000_123,
-            &mut frame,
-        );
+        Requests::new("g", &[queue(0), queue(1)], 10, Series { origin: 0xAB, property: None })
+            .append(3, 7, 1_700_000_000_123, &mut frame);
 
         let header = concat!(
             r#"{"code":310,"extFields":{"a":"g","b":"t","c":"TBW102","d":"4","e":"1","f":"0","#,

@@ -47,6 +47,25 @@ impl Target {
         Ok(Self { name, address: address.as_str().into(), queues, name_server })
     }
 
+    /// Finds the broker again after a restart, which has given it other ports.
+    pub(crate) async fn follow(&mut self, name_server: &Address) -> anyhow::Result<()> {
+        let found = Self::find(std::slice::from_ref(name_server), 0).await?;
+        (self.address, self.name_server) = (found.address, found.name_server);
+        Ok(())
+    }
+
+    /// How many messages have reached the topic's queues.
+    pub(crate) async fn readable(&self, line: &mut Line) -> anyhow::Result<u64> {
+        let mut messages = 0;
+        for queue in &self.queues {
+            messages += line
+                .ask(&self.address, BROKER_TIMEOUT, calls::max_offset(queue))
+                .await?
+                .offset()?;
+        }
+        Ok(messages)
+    }
+
     pub(crate) async fn create(&self) -> anyhow::Result<()> {
         let created = async {
             command(&self.address, calls::put_topic(&self.name, self.queues.len() as u16)).await?;
@@ -70,11 +89,28 @@ async fn command(address: &Address, call: impl Call) -> Result<(), Error> {
 }
 
 async fn ask(address: &Address, timeout: Duration, call: impl Call) -> Result<Reply, Error> {
-    let mut driver = Driver::new(Caller::default());
-    driver.machine.call(now(), address, timeout, (), call);
-    loop {
-        if let CallEvent::Answered { result, .. } = driver.next_event().await {
-            return result;
+    Line::new().ask(address, timeout, call).await
+}
+
+/// Makes one request at a time, and stays connected between them.
+pub(crate) struct Line(Driver<Caller<()>>);
+
+impl Line {
+    pub(crate) fn new() -> Self {
+        Self(Driver::new(Caller::default()))
+    }
+
+    pub(crate) async fn ask(
+        &mut self,
+        address: &Address,
+        timeout: Duration,
+        call: impl Call,
+    ) -> Result<Reply, Error> {
+        self.0.machine.call(now(), address, timeout, (), call);
+        loop {
+            if let CallEvent::Answered { result, .. } = self.0.next_event().await {
+                return result;
+            }
         }
     }
 }

@@ -13,7 +13,7 @@ use crate::requests::SEQUENCE_BYTES;
 /// The most connections, and the most requests in flight on each.
 const MAX_SHAPE: u32 = 10_000;
 const MAX_IN_FLIGHT: u32 = 1_000_000;
-const MAX_DURATION: Duration = Duration::from_secs(24 * 3600);
+pub(crate) const MAX_DURATION: Duration = Duration::from_secs(24 * 3600);
 
 /// What a run sends.
 #[derive(Debug, Clone, Serialize)]

@@ -1,6 +1,7 @@
 //! `gantry bench`: the command line of the load generator.
 
 mod print;
+mod trials;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -24,7 +25,9 @@ Examples:
   gantry bench                                as fast as the broker on this machine can go
   gantry bench --shape 64x1 --size 100B
   gantry bench -n mq.example.com:9876 --rate 10000 --duration 1m --json
-  gantry bench runtimes                       io_uring or epoll, on this machine?";
+  gantry bench runtimes                       io_uring or epoll, on this machine?
+  gantry bench timers                         many pending, many at once, and how late
+  gantry bench lookup --messages 1000000";
 
 /// Each `--runtime` and `--disk`, with what carries its sockets and its disk work.
 const COMBINATIONS: [[&str; 4]; 5] = [
@@ -40,7 +43,7 @@ const COMBINATIONS: [[&str; 4]; 5] = [
 #[command(after_help = EXAMPLES, args_conflicts_with_subcommands = true)]
 pub(crate) struct Args {
     #[command(subcommand)]
-    contest: Option<ContestKind>,
+    kind: Option<Kind>,
     /// Connections x requests in flight on each
     #[arg(long, default_value = "16x64")]
     shape: Shape,
@@ -57,7 +60,7 @@ pub(crate) struct Args {
 }
 
 #[derive(Debug, clap::Subcommand)]
-enum ContestKind {
+enum Kind {
     /// Start Gantry on each runtime and disk back end, and compare them
     Runtimes(ContestArgs),
     /// Start Gantry and RocketMQ with SYNC_FLUSH, and compare them
@@ -77,6 +80,10 @@ enum ContestKind {
         #[command(flatten)]
         contest: ContestArgs,
     },
+    /// Start Gantry, and measure its timers
+    Timers(trials::TimersArgs),
+    /// Start Gantry, fill it, and measure look-ups by key
+    Lookup(trials::LookupArgs),
 }
 
 #[derive(Debug, clap::Args)]
@@ -121,10 +128,12 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     if cfg!(debug_assertions) {
         eprintln!("warning: this is a debug build, so its figures say little");
     }
-    let text = match args.contest {
+    let text = match args.kind {
         None => one_run(args)?,
-        Some(ContestKind::Runtimes(contest)) => runtimes(&contest)?,
-        Some(ContestKind::Compare { rocketmq, rocketmq_warm_up, runtime, disk, contest }) => {
+        Some(Kind::Runtimes(contest)) => runtimes(&contest)?,
+        Some(Kind::Timers(timers)) => trials::timers(&timers)?,
+        Some(Kind::Lookup(lookup)) => trials::lookup(&lookup)?,
+        Some(Kind::Compare { rocketmq, rocketmq_warm_up, runtime, disk, contest }) => {
             let gantry = Contender::Gantry { program: std::env::current_exe()?, runtime, disk };
             let rocketmq = Contender::RocketMq { program: rocketmq, warm_up: *rocketmq_warm_up };
             compare(&contest, gantry, rocketmq)?

@@ -152,6 +152,9 @@ fn bad_arguments_are_named() {
         ("bench --size 1B", "size must be"),
         ("bench --rate 0", "at least 1"),
         ("bench runtimes --rounds 0", "one round"),
+        ("bench timers --burst 0", "is not in 1.."),
+        ("bench timers --delay 2h", "at most an hour"),
+        ("bench lookup --messages 0", "is not in 1.."),
     ] {
         let complaint = complaint(&server, line);
         assert!(complaint.contains(words), "{line}: {complaint}");
@@ -188,5 +191,21 @@ fn bench_runtimes_measures_what_runs_and_lists_what_is_refused() {
     };
     let table = thread::scope(|scope| scope.spawn(confined).join().unwrap());
     assert_eq!(["| epoll ", "| io_uring ", "not permitted"].map(|it| count(&table, it)), [2, 0, 3]);
+    assert_eq!(fs::read_dir(&dir).unwrap().count(), 0);
+}
+
+#[test]
+fn bench_timers_and_lookup_check_what_they_measure() {
+    if thread::available_parallelism().unwrap().get() < 2 {
+        return crate::harness::skip("it takes two cores");
+    }
+    let (server, dir) = (Server::new(), scratch());
+    let run = |line: &str| run(&server, &format!("bench {line} --dir {}", dir.path().display()));
+
+    let timers = "timers --pending 3000 --burst 500 --rate 200 --duration 1s --delay 3s --json";
+    let json: Value = serde_json::from_str(&run(timers)).unwrap();
+    let counts = ["pending", "burst", "steady"].map(|part| json[part]["timers"].as_u64());
+    assert_eq!(counts, [3000, 500, 200].map(Some));
+    assert!(run("lookup --messages 9000 --keys 50").contains("all 9,000 read back"));
     assert_eq!(fs::read_dir(&dir).unwrap().count(), 0);
 }

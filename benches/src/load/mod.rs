@@ -8,7 +8,7 @@ use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
-use gantry_client::{now, random_seed};
+use gantry_client::now;
 use gantry_core::client::{Error, Receipt};
 use hdrhistogram::Histogram;
 use mio::{Events, Interest, Poll, Token};
@@ -17,6 +17,7 @@ use self::connection::{Connection, InFlight};
 use crate::host::CpuMeter;
 use crate::ledger::Ledger;
 use crate::requests::Requests;
+use crate::series::{Property, Series};
 use crate::target::Target;
 use crate::{
     Latency, Observer, PROGRESS_EVERY, Progress, Refusal, Report, SENDING_SHARE, Workload,
@@ -28,10 +29,13 @@ const LAST_REPLIES: Duration = Duration::from_secs(10);
 /// The poller may oversleep by this much, so the end of a wait for a paced send is spun.
 const TIMER_SLACK: Duration = Duration::from_millis(2);
 
-/// Sends the workload. Returns the report so far, and what is to be read back.
+/// Sends the workload, or its start if `is_enough` says so of the number sent. Returns the report so
+/// far, and what is to be read back.
 pub(crate) fn run(
     target: &Target,
     workload: &Workload,
+    series: Series,
+    is_enough: &dyn Fn(u64) -> bool,
     observer: Observer<'_>,
 ) -> anyhow::Result<(Report, Ledger)> {
     let mut poll = Poll::new()?;
@@ -53,7 +57,7 @@ pub(crate) fn run(
     let mut events = Events::with_capacity(connections.len());
     let mut scratch = vec![0; 64 * 1024];
     let cpu = CpuMeter::start(std::process::id())?;
-    let mut load = Load::new(target, workload)?;
+    let mut load = Load::new(target, workload, series, is_enough)?;
 
     let mut report_at = Duration::ZERO;
     loop {
@@ -93,7 +97,10 @@ pub(crate) fn run(
 /// What has been sent and answered. Times count from `start`.
 struct Load<'a> {
     workload: &'a Workload,
+    is_enough: &'a dyn Fn(u64) -> bool,
     requests: Requests,
+    /// How much of each wait for a paced send is spun.
+    spin: Duration,
     start: Instant,
     /// When sending and measuring stop.
     end: Duration,
@@ -109,15 +116,21 @@ struct Load<'a> {
 }
 
 impl<'a> Load<'a> {
-    fn new(target: &Target, workload: &'a Workload) -> anyhow::Result<Self> {
+    fn new(
+        target: &Target,
+        workload: &'a Workload,
+        series: Series,
+        is_enough: &'a dyn Fn(u64) -> bool,
+    ) -> anyhow::Result<Self> {
         Ok(Self {
             workload,
-            requests: Requests::new(
-                &target.name,
-                &target.queues,
-                workload.body_bytes,
-                random_seed(),
-            ),
+            is_enough,
+            // It matters little when a timer is sent, and its consumer needs the core.
+            spin: match series.property {
+                Some(Property::Due(_)) => Duration::ZERO,
+                _ => TIMER_SLACK,
+            },
+            requests: Requests::new(&target.name, &target.queues, workload.body_bytes, series),
             end: workload.warm_up + workload.duration,
             sent: 0,
             sent_bytes: 0,
@@ -164,7 +177,7 @@ impl<'a> Load<'a> {
         }
         connections.iter_mut().try_for_each(Connection::flush)?;
         let can_send = elapsed < self.end && connections.iter().any(Connection::has_room);
-        Ok(can_send.then(|| due(self.sent).saturating_sub(TIMER_SLACK)))
+        Ok(can_send.then(|| due(self.sent).saturating_sub(self.spin)))
     }
 
     fn send(
@@ -178,7 +191,7 @@ impl<'a> Load<'a> {
         self.sent_bytes += connection.add(&self.requests, send, wall_ms) as u64;
         self.sent += 1;
         self.in_flight += 1;
-        if self.sent_bytes >= self.workload.max_bytes {
+        if self.sent_bytes >= self.workload.max_bytes || (self.is_enough)(self.sent) {
             self.end = elapsed;
         }
     }

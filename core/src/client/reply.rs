@@ -61,6 +61,11 @@ impl Reply {
         self.successful().map(drop)
     }
 
+    /// The body of the answer to a request that has no method here.
+    pub fn body(&self) -> Result<&[u8], Error> {
+        Ok(self.successful()?.body)
+    }
+
     /// The answer to a send.
     pub fn receipt(&self) -> Result<Receipt, Error> {
         Receipt::read(&Frame::parse(&self.0)?)
