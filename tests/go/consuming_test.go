@@ -14,14 +14,13 @@ func TestEachGroupGetsTheBacklogAndWhatFollows(t *testing.T) {
 	s := begin(t)
 	s.setTopic(4, readWrite)
 	sent := s.send(200)
-	fromLast := s.consume()
-	fromFirst := s.consume(consumer.WithGroupName(s.group+"-2"),
-		consumer.WithConsumeFromWhere(consumer.ConsumeFromFirstOffset))
+	last := s.consume(fromLast)
+	first := s.consume(consumer.WithGroupName(s.group+"-2"), fromFirst)
 	// A topic under an hour old is read from its beginning.
-	s.expectExactly(fromLast, sent)
+	s.expectExactly(last, sent)
 	sent = append(sent, s.send(40)...)
-	s.expectExactly(fromLast, sent)
-	s.expectExactly(fromFirst, sent)
+	s.expectExactly(last, sent)
+	s.expectExactly(first, sent)
 }
 
 func TestNewGroupsOnAnOldTopic(t *testing.T) {
@@ -29,13 +28,12 @@ func TestNewGroupsOnAnOldTopic(t *testing.T) {
 	// The harness made it two hours ago.
 	s.topic, s.queueCount = "old", 1
 	s.awaitRoute(s.topic, 1)
-	fromLast := s.consume()
+	last := s.consume(fromLast)
 	sinceSubscription := s.send(3)
 	all := append([]string{"from before"}, sinceSubscription...)
 	// Gantry starts from-last at the subscription. RocketMQ starts at 0 while that is in memory.
-	s.expectExactly(fromLast, map[bool][]string{true: sinceSubscription, false: all}[isGantry])
-	s.expectExactly(s.consume(consumer.WithGroupName(s.group+"-2"),
-		consumer.WithConsumeFromWhere(consumer.ConsumeFromFirstOffset)), all)
+	s.expectExactly(last, map[bool][]string{true: sinceSubscription, false: all}[isGantry])
+	s.expectExactly(s.consume(consumer.WithGroupName(s.group+"-2"), fromFirst), all)
 }
 
 func TestNewGroupFromATimestamp(t *testing.T) {
@@ -155,8 +153,7 @@ func TestBroadcastReachesEveryMember(t *testing.T) {
 	s := begin(t)
 	s.setTopic(2, readWrite)
 	sent := s.send(6)
-	broadcast := []consumer.Option{consumer.WithConsumerModel(consumer.BroadCasting),
-		consumer.WithConsumeFromWhere(consumer.ConsumeFromFirstOffset)}
+	broadcast := []consumer.Option{consumer.WithConsumerModel(consumer.BroadCasting), fromFirst}
 	first, second := s.consume(broadcast...), s.consume(broadcast...)
 	sent = append(sent, s.send(6)...)
 	s.expectExactly(first, sent)

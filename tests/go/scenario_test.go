@@ -33,7 +33,11 @@ const (
 // False against the real RocketMQ. Each use marks a place where Gantry differs on purpose.
 var isGantry = os.Getenv("BROKER") != "rocketmq"
 
-var ctx = context.Background()
+var (
+	ctx       = context.Background()
+	fromFirst = consumer.WithConsumeFromWhere(consumer.ConsumeFromFirstOffset)
+	fromLast  = consumer.WithConsumeFromWhere(consumer.ConsumeFromLastOffset)
+)
 
 func TestMain(m *testing.M) {
 	if err := rlog.SetOutputPath(os.Getenv("HOME") + "/client.log"); err != nil {
@@ -187,7 +191,13 @@ func (s *scenario) producer(options ...producer.Option) rocketmq.Producer {
 }
 
 func (s *scenario) consumerOptions(options ...consumer.Option) []consumer.Option {
-	return append([]consumer.Option{consumer.WithNsResolver(s.nameServer),
+	// Gantry gives a new from-last group all that is sent once it has subscribed. RocketMQ can skip
+	// what comes while the group takes its queues.
+	start := fromLast
+	if !isGantry {
+		start = fromFirst
+	}
+	return append([]consumer.Option{start, consumer.WithNsResolver(s.nameServer),
 		consumer.WithGroupName(s.group), consumer.WithInstance(s.nextInstance())}, options...)
 }
 

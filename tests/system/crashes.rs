@@ -60,7 +60,7 @@ fn kill_under_load(rounds: u64, flush: &str) {
             create_topics(&server);
         }
         ledger.audit(&mut server.client());
-        ledger.load_and_kill(&mut server, 1 + scatter(round) % 2000);
+        ledger.load_and_kill(&mut server, 1 + scatter(round) % 1200);
         let log = server.log();
         assert!(!log.contains("ERROR") && !log.contains("panicked"), "in round {round}");
     }

@@ -5,6 +5,7 @@ import org.apache.rocketmq.client.consumer.listener.MessageListenerConcurrently;
 import org.apache.rocketmq.client.consumer.rebalance.AllocateMessageQueueAveragely;
 import org.apache.rocketmq.client.exception.MQClientException;
 import org.apache.rocketmq.client.impl.consumer.RebalanceImpl;
+import org.apache.rocketmq.common.consumer.ConsumeFromWhere;
 import org.apache.rocketmq.common.message.MessageQueue;
 
 /** A push consumer, and what it has received. */
@@ -16,6 +17,11 @@ final class Member {
   Member(String group, String topic, Wiretap tap) {
     this.topic = topic;
     consumer = new DefaultMQPushConsumer(group, tap, new AllocateMessageQueueAveragely());
+    // Gantry gives a new from-last group all that is sent once it has subscribed. RocketMQ can skip
+    // what comes while the group takes its queues.
+    if (!Broker.IS_GANTRY) {
+      consumer.setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_FIRST_OFFSET);
+    }
     consumer.setConsumeThreadMin(2);
     consumer.setAwaitTerminationMillisWhenShutdown(Check.PATIENCE_MS);
     MessageListenerConcurrently keep =

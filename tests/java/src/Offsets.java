@@ -1,5 +1,6 @@
 import java.util.ArrayList;
 import java.util.List;
+import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
 import org.apache.rocketmq.client.consumer.rebalance.AllocateMessageQueueByConfig;
 import org.apache.rocketmq.common.UtilAll;
 import org.apache.rocketmq.common.consumer.ConsumeFromWhere;
@@ -55,7 +56,8 @@ final class Offsets {
   public static void newGroupFromLastReadsAYoungTopicWhole(Scenario s) throws Exception {
     s.setTopic(2);
     var sent = s.send(10);
-    s.push().inbox.expectExactly(sent);
+    s.awaitStored(s.queue(1), 5);
+    s.push(Offsets::fromLast).inbox.expectExactly(sent);
   }
 
   public static void newGroupsOnAnOldTopic(Scenario s) throws Exception {
@@ -68,7 +70,7 @@ final class Offsets {
     all.addAll(sinceSubscription);
 
     // Gantry starts from-last at the subscription. RocketMQ starts at 0 while that is in memory.
-    s.push().inbox.expectExactly(Broker.IS_GANTRY ? sinceSubscription : all);
+    s.push(Offsets::fromLast).inbox.expectExactly(Broker.IS_GANTRY ? sinceSubscription : all);
     var fromFirst =
         s.push(
             client -> {
@@ -109,5 +111,9 @@ final class Offsets {
     s.setTopic(3);
     var meanwhile = s.send(9);
     s.push().inbox.expectExactly(meanwhile);
+  }
+
+  private static void fromLast(DefaultMQPushConsumer consumer) {
+    consumer.setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_LAST_OFFSET);
   }
 }
