@@ -38,7 +38,7 @@ enum Kind {
     Commit,
     Lock { group: usize, client: String },
     Unlock { group: usize, client: String, places: Vec<Place> },
-    DeleteTopic { topic: usize, era: u32 },
+    DeleteTopic(usize),
     Other,
 }
 
@@ -56,7 +56,7 @@ pub(super) struct Conversation {
 impl Exchange {
     /// Whether it matters when it is over, even if there will be no reply.
     pub(super) fn has_effect(&self) -> bool {
-        self.commit.is_some() || matches!(self.kind, Kind::Unlock { .. })
+        self.commit.is_some() || matches!(self.kind, Kind::Unlock { .. } | Kind::DeleteTopic(_))
     }
 }
 
@@ -131,7 +131,8 @@ impl Model {
             request::DELETE_TOPIC => {
                 let (index, _, topic) = self.topics.get_full_mut(&*topic?)?;
                 topic.forget(true);
-                Kind::DeleteTopic { topic: index, era: topic.era }
+                topic.open_deletions += 1;
+                Kind::DeleteTopic(index)
             }
             request::DELETE_GROUP => {
                 let group = self.group(&frame.text("groupName").ok()?);
@@ -165,6 +166,12 @@ impl Model {
             // Without a reply, only a queue that has had messages is sure to exist.
             let certain = done && matches!(exchange.kind, Kind::Commit) && (heard || known > 0);
             self.queue_mut(place).0.offsets[&group].settle(now, number, certain);
+        }
+        if let Kind::DeleteTopic(topic) = exchange.kind {
+            let topic = &mut self.topics[topic];
+            topic.open_deletions -= 1;
+            topic.deleted_at = Some(now);
+            topic.forget(!done || topic.open_deletions > 0);
         }
         if let Kind::Unlock { group, client, places } = &exchange.kind {
             for &place in places {
@@ -216,10 +223,6 @@ impl Model {
             (Kind::Lock { group, client }, _) if succeeded => {
                 let asked = (exchange.arrived, exchange.sequence);
                 self.granted(now, (group, &client), asked, !conversation.abandoned, frame)?;
-            }
-            (Kind::DeleteTopic { topic, era }, _) if succeeded && self.topics[topic].era == era => {
-                self.topics[topic].forget(false);
-                self.topics[topic].deleted_at = Some(now);
             }
             _ => {}
         }

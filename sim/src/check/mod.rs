@@ -37,6 +37,8 @@ struct Topic {
     era: u32,
     /// A deletion may or may not have happened, so nothing is known.
     in_doubt: bool,
+    /// One on a connection that has closed can still overtake a later one.
+    open_deletions: u32,
     deleted_at: Option<Moment>,
 }
 
