@@ -191,6 +191,12 @@ pub enum Bug {
     DeleteUnread,
     /// Sends are accepted however many are waiting for the disk.
     IgnoreBackpressure,
+    /// An offset commit is answered before it is logged.
+    AnswerCommitEarly,
+    /// A reading passes over the message that fills it.
+    SkipLastOfReading,
+    /// A request that must wait goes behind the rest of its connection's.
+    RequeueAtBack,
     /// That timers have fired is not logged.
     ForgetFiredTimers,
     /// Timers follow the wall clock's steps.

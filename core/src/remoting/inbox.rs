@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use bytes::{Buf, Bytes, BytesMut};
 
+use crate::probe::Bug;
 use crate::wire::{FrameError, frame_len, request_header_end};
 
 /// Any connection may buffer a frame of this size. A larger one needs the worker's leave.
@@ -48,6 +49,9 @@ impl Inbox {
 
     /// Makes the frame that was just taken the next one again.
     pub(super) fn put_back(&mut self, frame: Bytes) {
+        if Bug::RequeueAtBack.is_planted() {
+            return self.reads.push_back(frame);
+        }
         self.reads.push_front(frame);
     }
 

@@ -8,7 +8,7 @@ use super::{AfterCommit, Shard};
 use crate::catalog::{GroupId, Start, Topic, names};
 use crate::context::Context;
 use crate::operation::{Answer, Caller, Refusal, ShardOp};
-use crate::probe::Mark;
+use crate::probe::{Bug, Mark};
 use crate::store::QueueKey;
 use crate::{Map, Moment};
 
@@ -95,7 +95,7 @@ impl Shard {
             self.log_staged(cx);
         }
         let Some(caller) = caller else { return };
-        if self.staged.get((group, queue)).is_none() {
+        if self.staged.get((group, queue)).is_none() || Bug::AnswerCommitEarly.is_planted() {
             return cx.post.answer(caller, Ok(Answer::Done));
         }
         self.log_staged(cx);

@@ -7,7 +7,7 @@ use std::task::{Poll, ready};
 use bytes::Bytes;
 
 use crate::operation::Wish;
-use crate::probe::Mark;
+use crate::probe::{Bug, Mark};
 use crate::store::{Archive, Fetch, QueueKey, Reader, Row, Seek, Target, Unreadable};
 
 /// How many index rows one reading looks at before others get their turn.
@@ -134,6 +134,10 @@ impl Reading {
     fn consider(&mut self, row: Row, is_wanted: bool) -> bool {
         if is_wanted {
             if !self.picked.is_empty() && self.picked_bytes + row.len as usize > self.max_bytes {
+                return false;
+            }
+            if Bug::SkipLastOfReading.is_planted() && self.picked.len() + 1 == self.max_messages {
+                self.next += 1;
                 return false;
             }
             self.picked.push(row);
