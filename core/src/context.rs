@@ -24,6 +24,8 @@ pub(crate) struct Context {
     /// What each shard of the store last reported, once it has recovered.
     pub(crate) usage: Vec<Option<Usage>>,
     pub(crate) filters: FilterCache,
+    /// The replies that this worker's connections have not taken.
+    pub(crate) unsent_bytes: usize,
     pub(crate) post: Post,
     pub(crate) disk: Disk,
 }

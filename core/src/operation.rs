@@ -133,7 +133,7 @@ pub(crate) struct Transaction {
     pub(crate) first_check_after: Duration,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Pull {
     pub(crate) group: GroupId,
     pub(crate) broadcast: bool,

@@ -72,7 +72,7 @@ pub enum Mark {
     PullWaitsForHeartbeat,
     /// A pull on a new connection was filtered by the logged subscription.
     PullUsesLoggedSubscription,
-    /// A pull's messages were dropped, since its client is not reading.
+    /// A pull was put off, since its client had not taken the earlier replies.
     PullDeferredForSlowReader,
     /// A new group's offset query waited for its start to be logged.
     OffsetWaitsForStart,

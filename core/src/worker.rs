@@ -68,6 +68,7 @@ impl Worker {
             catalog: Default::default(),
             disputes: Default::default(),
             usage: Vec::new(),
+            unsent_bytes: 0,
             filters: Default::default(),
             post: Post::new(id, config.workers),
             disk: Disk::default(),
@@ -171,7 +172,9 @@ impl Worker {
     /// The bytes in this worker's buffers and caches, all of which [`Sizes`](crate::config::Sizes)
     /// bounds.
     pub fn buffered_bytes(&self) -> usize {
-        self.front.buffered_bytes() + self.shards.values().map(Shard::buffered_bytes).sum::<usize>()
+        self.front.buffered_bytes()
+            + self.cx.unsent_bytes
+            + self.shards.values().map(Shard::buffered_bytes).sum::<usize>()
     }
 
     fn has_stopped(&self) -> bool {

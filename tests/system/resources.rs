@@ -50,9 +50,8 @@ fn a_client_that_never_reads_costs_bounded_memory_and_holds_up_nobody() {
         assert!(peak < 150 * MIB, "{peak} bytes for 300 MiB of unread replies");
 
         for _ in 0..300 {
-            // Each pull gets the message, or is told to ask for the same offset again.
             let pulled = hoarder.receive().unwrap().1.pulled().unwrap();
-            assert_eq!(pulled.records.len() / body.len(), pulled.next_offset as usize);
+            assert_eq!((pulled.records.len() / body.len(), pulled.next_offset), (1, 1));
         }
         assert!(hoarder.read(&orders, 0)[0] == body);
     }

@@ -32,6 +32,7 @@ use self::exchange::{Exchange, Stall};
 use self::inbox::{Inbox, LargeFrame, Next};
 use self::outbox::Outbox;
 use self::pending::Requests;
+use self::pull::Deferred;
 use self::push::Calls;
 use crate::context::Context;
 use crate::operation::{Answer, CoordinatorOp, Peer, Push, Refusal, Role, ShardOp};
@@ -77,6 +78,9 @@ struct Connection {
     store_host: SocketAddr,
     inbox: Inbox,
     outbox: Outbox,
+    /// Its part of the worker's unsent bytes.
+    counted_unsent_bytes: usize,
+    deferred: VecDeque<Deferred>,
     stall: Option<Stall>,
     /// The answer to the request at the head of the inbox, if what it waited for was refused.
     verdict: Option<Refusal>,
@@ -125,6 +129,8 @@ impl Front {
             store_host: advertised.unwrap_or(reached),
             inbox: Inbox::default(),
             outbox: Outbox::default(),
+            counted_unsent_bytes: 0,
+            deferred: VecDeque::new(),
             stall: None,
             verdict: None,
             subscriptions: Subscriptions::default(),
@@ -152,9 +158,11 @@ impl Front {
         }
     }
 
-    pub(crate) fn sent(&mut self, id: ConnectionId, len: usize, cx: &Context) {
+    pub(crate) fn sent(&mut self, id: ConnectionId, len: usize, cx: &mut Context) {
         let Some(connection) = self.connections.get_mut(&id) else { return };
         connection.outbox.taken(len);
+        connection.note_change(id, &mut self.changed, cx);
+        connection.repeat_deferred(id, &mut self.requests, cx);
         connection.last_heard = cx.now.monotonic;
         if connection.stall.take_if(|stall| *stall == Stall::Backlog).is_some() {
             self.runnable.push(id);
@@ -186,7 +194,7 @@ impl Front {
         if connection.must_close {
             return self.close(id, cx);
         }
-        connection.note_change(id, &mut self.changed);
+        connection.note_change(id, &mut self.changed, cx);
     }
 
     pub(crate) fn push(&mut self, id: ConnectionId, push: Push, cx: &mut Context) {
@@ -195,7 +203,7 @@ impl Front {
         {
             (Some(connection), push) => {
                 connection.push(push, cx);
-                connection.note_change(id, &mut self.changed);
+                connection.note_change(id, &mut self.changed, cx);
             }
             (None, Push::Reply(caller, _)) => push::undeliverable(caller, cx),
             (None, _) => {}
@@ -253,7 +261,6 @@ impl Front {
             let Some(connection) = self.connections.get_mut(&id) else { continue };
             connection.is_changed = false;
             if connection.hung_up {
-                connection.outbox = Outbox::default();
                 continue;
             }
             outputs.extend(
@@ -277,7 +284,7 @@ impl Front {
         for (id, connection) in &mut self.connections {
             connection.release_pulls(Peer { worker: cx.worker, connection: *id }, cx);
             connection.refuse_parked(Some(&Refusal::stopping()));
-            connection.note_change(*id, &mut self.changed);
+            connection.note_change(*id, &mut self.changed, cx);
         }
     }
 
@@ -293,9 +300,7 @@ impl Front {
     }
 
     pub(crate) fn buffered_bytes(&self) -> usize {
-        let unsent: usize =
-            self.connections.values().map(|connection| connection.outbox.len()).sum();
-        self.inbox_bytes + self.requests.send_bytes() + unsent
+        self.inbox_bytes + self.requests.send_bytes()
     }
 
     /// Takes a connection's requests until they run out or one must wait.
@@ -316,7 +321,7 @@ impl Front {
         connection.stall = result.unwrap_or(None);
         self.inbox_bytes += connection.inbox.len();
         self.large_frames += usize::from(connection.inbox.has_large_frame());
-        connection.note_change(id, &mut self.changed);
+        connection.note_change(id, &mut self.changed, cx);
         match result {
             Err(error) => {
                 Mark::BadFrameCloses.hit();
@@ -352,7 +357,7 @@ impl Front {
         for (id, connection) in &mut self.connections {
             connection.calls.give_up(false, cx);
             if connection.refuse_parked(None) {
-                connection.note_change(*id, &mut self.changed);
+                connection.note_change(*id, &mut self.changed, cx);
             }
             let limit = if connection.inbox.has_large_frame() {
                 MAX_SILENCE_MID_FRAME
@@ -371,6 +376,7 @@ impl Front {
     fn close(&mut self, id: ConnectionId, cx: &mut Context) {
         let Some(mut connection) = self.connections.swap_remove(&id) else { return };
         connection.calls.give_up(true, cx);
+        cx.unsent_bytes -= connection.counted_unsent_bytes;
         self.inbox_bytes -= connection.inbox.len();
         self.large_frames -= usize::from(connection.inbox.has_large_frame());
         let peer = Peer { worker: cx.worker, connection: id };
@@ -439,7 +445,12 @@ impl Connection {
         }
     }
 
-    fn note_change(&mut self, id: ConnectionId, changed: &mut Vec<ConnectionId>) {
+    fn note_change(&mut self, id: ConnectionId, changed: &mut Vec<ConnectionId>, cx: &mut Context) {
+        if self.hung_up {
+            self.outbox = Outbox::default();
+        }
+        cx.unsent_bytes = cx.unsent_bytes - self.counted_unsent_bytes + self.outbox.len();
+        self.counted_unsent_bytes = self.outbox.len();
         if !std::mem::replace(&mut self.is_changed, true) {
             changed.push(id);
         }

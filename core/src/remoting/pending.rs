@@ -12,7 +12,7 @@ use super::recall::Handle;
 use super::send::UniqueKey;
 use crate::ConnectionId;
 use crate::context::Context;
-use crate::operation::{Answer, Refusal};
+use crate::operation::{Answer, Pull, Refusal};
 use crate::probe::Bug;
 use crate::store::QueueKey;
 use crate::wire::code::reply;
@@ -51,9 +51,8 @@ pub(super) enum Awaits {
         unique_key: UniqueKey,
         recall: Option<Box<Handle>>,
     },
-    Pull {
-        offset: u64,
-    },
+    /// With its shard, in case it has to be asked again.
+    Pull(u8, Box<Pull>),
     Pop {
         invisible: Duration,
         ordered: bool,
@@ -109,7 +108,7 @@ impl Requests {
     ) -> u32 {
         match awaits {
             Awaits::Send { bytes, .. } => self.send_bytes += bytes,
-            Awaits::Pull { .. } | Awaits::Pop { .. } => {
+            Awaits::Pull(..) | Awaits::Pop { .. } => {
                 (self.pulls, connection.pulls) = (self.pulls + 1, connection.pulls + 1)
             }
             _ => connection.other_requests += 1,
@@ -128,7 +127,7 @@ impl Requests {
             Awaits::Send { bytes, .. } => {
                 (self.send_bytes, self.shedding) = (self.send_bytes - *bytes, false)
             }
-            Awaits::Pull { .. } | Awaits::Pop { .. } => self.pulls -= 1,
+            Awaits::Pull(..) | Awaits::Pop { .. } => self.pulls -= 1,
             Awaits::Several { left, granted, refusal } => {
                 match result {
                     Ok(Answer::Locked(queues)) => granted.extend(queues),
@@ -160,7 +159,7 @@ impl Pending {
         let Self { head, awaits, .. } = self;
         match awaits {
             Awaits::Send { .. } => {}
-            Awaits::Pull { .. } | Awaits::Pop { .. } => connection.pulls -= 1,
+            Awaits::Pull(..) | Awaits::Pop { .. } => connection.pulls -= 1,
             _ => connection.other_requests -= 1,
         }
         match (awaits, result) {
@@ -176,8 +175,8 @@ impl Pending {
             (Awaits::Send { unique_key, recall, .. }, Ok(Answer::Appended(receipt))) => {
                 connection.reply_to_send(head, &receipt, &unique_key, recall.as_deref());
             }
-            (Awaits::Pull { offset }, Ok(Answer::Pulled(pulled))) => {
-                connection.reply_to_pull(head, offset, pulled, cx)
+            (Awaits::Pull(shard, pull), Ok(Answer::Pulled(pulled))) => {
+                connection.reply_to_pull(head, shard, pull, pulled, cx)
             }
             (Awaits::Pop { invisible, ordered }, Ok(Answer::Popped(popped))) => {
                 connection.reply_to_pop(head, invisible, ordered, popped, cx)
@@ -209,6 +208,7 @@ impl Pending {
 impl Connection {
     pub(super) fn is_backlogged(&self, cx: &Context) -> bool {
         self.outbox.len() >= cx.config.sizes.unsent_bytes
+            || !self.deferred.is_empty()
             || self.other_requests >= MAX_OTHER_REQUESTS
     }
 

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use super::Connection;
 use super::exchange::{Exchange, Handled};
-use super::pending::Awaits;
+use super::pending::{Awaits, Requests};
+use crate::ConnectionId;
 use crate::context::Context;
-use crate::operation::{Found, Pull, Pulled, Refusal, ShardOp, Wish};
+use crate::operation::{Caller, Found, Peer, Pull, Pulled, Refusal, ShardOp, Wish};
 use crate::probe::Mark;
 use crate::store::QueueKey;
 use crate::wire::Head;
@@ -18,6 +19,18 @@ const MAX_PULLS_OVER_LIMIT: usize = 4096;
 const MAX_MESSAGES: usize = 1024;
 const DEFAULT_BYTES: usize = 1024 * 1024;
 const MAX_BYTES: usize = 4 * 1024 * 1024;
+
+/// How many connections' worth of replies a worker may hold before each gets one at a time.
+const SLOW_READERS_PER_WORKER: usize = 8;
+
+/// A pull whose messages were dropped because its client had not taken the earlier ones.
+#[derive(Debug)]
+pub(super) struct Deferred {
+    head: Head,
+    shard: u8,
+    pull: Box<Pull>,
+    reply_bytes: usize,
+}
 
 impl Exchange<'_> {
     pub(super) fn pull(&mut self) -> Handled {
@@ -68,7 +81,7 @@ impl Exchange<'_> {
             offset,
             wish,
         };
-        let caller = self.caller(Awaits::Pull { offset: offset.max(0) as u64 });
+        let caller = self.caller(Awaits::Pull(topic.shard, Box::new(pull.clone())));
         self.cx.post.ask_shard(topic.shard, ShardOp::Pull(caller, pull));
         Ok(())
     }
@@ -87,17 +100,19 @@ impl Connection {
     pub(super) fn reply_to_pull(
         &mut self,
         head: Head,
-        asked_offset: u64,
+        shard: u8,
+        mut pull: Box<Pull>,
         pulled: Pulled,
         cx: &Context,
     ) {
-        let Pulled { found, mut next, offsets } = pulled;
+        let Pulled { found, next, offsets } = pulled;
         let (code, messages) = match found {
-            // Held pulls wake whether or not their client is reading. It can ask again when it is.
-            Found::Messages(_) if self.is_swamped(cx) => {
+            // Held pulls wake whether or not their client is reading.
+            Found::Messages(messages) if self.room_for_messages(cx) == 0 => {
                 Mark::PullDeferredForSlowReader.hit();
-                next = asked_offset;
-                (reply::PULL_RETRY_IMMEDIATELY, Vec::new())
+                pull.wish.hold = Duration::ZERO;
+                let reply_bytes = messages.iter().map(|message| message.len()).sum();
+                return self.deferred.push_back(Deferred { head, shard, pull, reply_bytes });
             }
             Found::Messages(messages) => (reply::SUCCESS, messages),
             Found::NothingNew => (reply::PULL_NOT_FOUND, Vec::new()),
@@ -111,5 +126,32 @@ impl Connection {
                 .number("maxOffset", offsets.end)
                 .number("suggestWhichBrokerId", 0)
         });
+    }
+
+    /// Asks again for as many deferred pulls as there is room for.
+    pub(super) fn repeat_deferred(
+        &mut self,
+        id: ConnectionId,
+        requests: &mut Requests,
+        cx: &mut Context,
+    ) {
+        // Half, since those asked for at the last call may not have been answered yet.
+        let mut room =
+            if self.outbox.len() == 0 { self.room_for_messages(cx).div_ceil(2) } else { 0 };
+        while room > 0
+            && let Some(Deferred { head, shard, pull, reply_bytes }) = self.deferred.pop_front()
+        {
+            room = room.saturating_sub(reply_bytes);
+            let slot = requests.start(id, self, head, Awaits::Pull(shard, pull.clone()));
+            let caller = Caller { peer: Peer { worker: cx.worker, connection: id }, slot };
+            cx.post.ask_shard(shard, ShardOp::Pull(caller, *pull));
+        }
+    }
+
+    /// How many more bytes of messages may be queued. Any room admits a whole reply.
+    fn room_for_messages(&self, cx: &Context) -> usize {
+        let per_connection = 2 * cx.config.sizes.unsent_bytes;
+        let is_crowded = cx.unsent_bytes >= SLOW_READERS_PER_WORKER * per_connection;
+        if is_crowded { 1 } else { per_connection }.saturating_sub(self.outbox.len())
     }
 }

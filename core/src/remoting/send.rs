@@ -259,10 +259,10 @@ impl<'a> Exchange<'a> {
         deduplicates: bool,
     ) -> Result<Requested, Refusal> {
         let config = &self.cx.config;
-        // A consumer's copy of a committed message still has the property, but not the flag.
-        let is_half = notable.is_transactional
-            && header.sys_flag & sys_flag::TRANSACTION == sys_flag::PREPARED
-            && !names::is_group_topic(&header.topic);
+        let is_marked = notable.is_transactional
+            || header.sys_flag & sys_flag::TRANSACTION == sys_flag::PREPARED;
+        // A consumer that retries a committed message by sending it keeps the marks.
+        let is_half = is_marked && !names::is_group_topic(&header.topic);
         let transaction = is_half.then(|| terms::transaction(notable, config)).transpose()?;
         let delay = terms::delay(notable, config, self.cx.now.wall_ms)?;
         if header.is_batch && (is_half || delay.is_some()) {

@@ -80,13 +80,7 @@ impl Shard {
                 .into_iter()
                 .for_each(|caller| cx.post.answer(caller, Err(refusal.clone())));
         }
-        let last_commit_ms = self
-            .applied
-            .state
-            .progress(group, queue.topic)
-            .and_then(|progress| progress.last_commit_ms);
-        let looks_dead = last_commit_ms.is_some_and(|then| cx.now.wall_ms - then > RELOG_AFTER_MS);
-        if looks_dead || self.offset(group, queue) != Some(offset) {
+        if self.looks_dead(group, queue, cx) || self.offset(group, queue) != Some(offset) {
             self.staged.unlogged.insert((group, queue), offset);
             self.staged.log_at.get_or_insert(cx.now.monotonic + LOG_WITHIN);
         }
@@ -100,6 +94,16 @@ impl Shard {
         }
         self.log_staged(cx);
         self.answer_after_commit(caller, Answer::Done, cx);
+    }
+
+    /// Whether the group should log something, though nothing has changed.
+    pub(super) fn looks_dead(&self, group: GroupId, queue: QueueKey, cx: &Context) -> bool {
+        let last_commit_ms = self
+            .applied
+            .state
+            .progress(group, queue.topic)
+            .and_then(|progress| progress.last_commit_ms);
+        last_commit_ms.is_some_and(|then| cx.now.wall_ms - then > RELOG_AFTER_MS)
     }
 
     pub(super) fn log_staged(&mut self, cx: &Context) {

@@ -196,6 +196,9 @@ impl Shard {
                 cx,
             );
         }
+        if self.looks_dead(pop.group, queue, cx) {
+            self.post(Posting::Settled { group: pop.group, queue, offsets: Vec::new() }, cx);
+        }
         let due = loop {
             let due = self.due_again(pop, queue, clock_ms);
             if !self.retire(pop, queue, &due, clock_ms, cx)? {
