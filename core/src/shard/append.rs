@@ -94,7 +94,9 @@ impl Shard {
         placement: Placement,
         cx: &Context,
     ) {
-        if cx.catalog.topic_by_id(stored.topic).is_some() {
+        if let Some(topic) = cx.catalog.topic_by_id(stored.topic) {
+            // Its queue may have been taken away while it waited.
+            record.queue_id %= u32::from(topic.settings.queues().max(1));
             let key_hashes: smallvec::SmallVec<[u32; 4]> = stored.key_hashes().collect();
             let wrapping = Wrapping {
                 placement,

@@ -45,7 +45,7 @@ use crate::context::Context;
 use crate::mail::Letter;
 use crate::operation::{Answer, Caller, Origin, Refusal, ShardOp};
 use crate::probe::{Bug, Mark};
-use crate::store::{Budget, Log, Outcome, Room, Task, Usage, Waiter, Written, pack};
+use crate::store::{Budget, Log, Outcome, QueueKey, Room, Task, Usage, Waiter, Written, pack};
 use crate::{Fatal, Moment, Set};
 
 pub(crate) struct Shard {
@@ -291,7 +291,7 @@ impl Shard {
     fn drop_topic(&mut self, topic: TopicId, cx: &mut Context) {
         Mark::TopicDropped.hit();
         self.log_control(&Control::DropTopic(topic), cx);
-        self.next_offsets.retain(|queue, _| queue.topic != topic);
+        QueueKey::all_of(topic).for_each(|queue| _ = self.next_offsets.swap_remove(&queue));
         self.staged.retain(|(_, queue)| queue.topic != topic);
         self.leases.retain(|(_, queue)| queue.topic != topic);
         self.wake_topic(topic, cx);

@@ -189,7 +189,7 @@ impl Archive {
     }
 
     pub(crate) fn drop_topic(&mut self, topic: TopicId) {
-        self.stored.queues.retain(|queue, _| queue.topic != topic);
+        QueueKey::all_of(topic).for_each(|queue| _ = self.stored.queues.swap_remove(&queue));
     }
 
     /// Moves queues' starts past their parts of the segment that ends at `position`.

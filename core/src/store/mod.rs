@@ -69,6 +69,14 @@ pub(crate) struct QueueKey {
     pub(crate) id: u16,
 }
 
+impl QueueKey {
+    /// Every queue that a topic can have had. Looking these up costs less than going through those of
+    /// a great many topics.
+    pub(crate) fn all_of(topic: TopicId) -> impl Iterator<Item = Self> {
+        (0..crate::config::MAX_QUEUES).map(move |id| Self { topic, id })
+    }
+}
+
 /// Why acknowledged data could not be read.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Unreadable {

@@ -17,7 +17,7 @@ pub(crate) struct Extent {
     pub(crate) stored_bytes: u64,
     /// How often it has been compacted.
     pub(super) generation: u16,
-    /// The store times of its first and its newest message, if it has any.
+    /// The store times of its oldest and its newest message, if it has any.
     pub(crate) times_ms: Option<(i64, i64)>,
     /// Its first and its last timer to fire.
     pub(super) timers: Option<(TimerKey, TimerKey)>,
@@ -103,7 +103,9 @@ impl Segment {
         if let Logged::Message(stored) = record {
             let time = stored.message.store_ms;
             extent.times_ms = Some(
-                extent.times_ms.map_or((time, time), |(first, newest)| (first, newest.max(time))),
+                extent
+                    .times_ms
+                    .map_or((time, time), |(first, newest)| (first.min(time), newest.max(time))),
             );
         }
         if let Some(key) = record.timer_key() {

@@ -104,6 +104,16 @@ fn a_topic_may_have_a_time_or_a_size_of_its_own() {
 }
 
 #[test]
+fn a_timer_whose_queue_was_taken_away_fires_into_another() {
+    let mut rig = rig();
+    rig.succeed(calls::put_topic("T", 4));
+    rig.succeed(send(&queue("T", 3), "TIMER_DELAY_SEC\u{1}30", "late"));
+    rig.succeed(calls::put_topic("T", 2));
+    rig.wait(MINUTE);
+    assert_eq!(rig.contents(&queue("T", 1)).len(), 1);
+}
+
+#[test]
 fn a_mistyped_attribute_is_refused() {
     for attributes in
         ["+retention.time=soon", "+retention.size=big", "+retention.ms=5", "+dedup.window=1m"]
