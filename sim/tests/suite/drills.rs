@@ -3,7 +3,9 @@
 use std::fs;
 use std::path::Path;
 
+use gantry_core::probe::Mark;
 use gantry_sim::{Cause, NAMED, Report, Scenario, Summary, run, run_with_timeline};
+use strum::IntoEnumIterator;
 
 use crate::{SEEDS, swarm};
 
@@ -12,13 +14,23 @@ fn assert_passed(summary: &Summary) {
 }
 
 #[test]
-fn the_first_seeds_pass_and_are_busy() {
-    let summary = Summary::of(SEEDS.map(swarm));
+fn the_first_seeds_pass_and_reach_every_mark() {
+    // The later marks need timers, transactions, retries and pops, which no workload has. Few seeds
+    // are long enough for a member to time out, so the partition drill sees to that one.
+    let marks = Mark::iter().take_while(|&mark| mark != Mark::SegmentCompacted);
+    let mut unreached: Vec<_> = marks.filter(|&mark| mark != Mark::MemberTimedOut).collect();
+    let summary = Summary::of((SEEDS.start..5 * SEEDS.end).map_while(|seed| {
+        let report = (SEEDS.contains(&seed) || !unreached.is_empty()).then(|| swarm(seed))?;
+        unreached.retain(|mark| report.marks[&mark.to_string()] == 0);
+        Some(report)
+    }));
     assert_passed(&summary);
+    assert_eq!(unreached, []);
     assert!(summary.median_sent >= 1000 && summary.median_faults >= 5, "{summary}");
 }
 
 #[test]
+#[expect(clippy::disallowed_methods, reason = "files are read before any simulation starts")]
 fn scenarios_that_once_failed_pass() {
     for entry in
         fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/regressions")).unwrap()
@@ -67,8 +79,10 @@ fn a_rebalance_waits_for_the_lock_of_a_dead_consumer() {
 }
 
 #[test]
-fn a_partition_makes_producers_send_again() {
-    assert!(drill("partition").counts.duplicated.contains_key(&Cause::SendRetried));
+fn a_partition_makes_producers_send_again_and_members_time_out() {
+    let Report { marks, counts, .. } = drill("partition");
+    assert!(counts.duplicated.contains_key(&Cause::SendRetried));
+    assert!(marks["member-timed-out"] > 0);
 }
 
 #[test]
