@@ -80,14 +80,17 @@ impl<'a> Exchange<'a> {
         self.start_properties(header.properties.map_or(0, Text::max_len));
         header.properties.inspect(|text| text.append_to(&mut self.requests.properties));
         let notable = Notable::find(&self.requests.properties);
-        let mut requested = self.requested(
-            &header,
-            &notable,
-            topic.is_some_and(|(.., deduplicates)| deduplicates),
-        )?;
+        let deduplicates = topic.is_some_and(|(.., deduplicates)| deduplicates);
+        let mut requested = self.requested(&header, &notable, deduplicates)?;
         requested.terms.take_if(|_| gave_up);
         let messages = if header.is_batch {
-            self.batch_drafts(&header.topic)?
+            let drafts = self.batch_drafts(&header.topic)?;
+            // Java 4 gives a batch no id of its own, and Java 5 a new one each time it is sent.
+            let first = drafts.first().filter(|_| deduplicates);
+            if let Some(key) = first.and_then(|first| Notable::find(&first.properties).unique_key) {
+                requested.terms.get_or_insert_default().unique_key = Some(key.into());
+            }
+            drafts
         } else {
             let (mut hashes, has_brokers) = (notable.hashes(), notable.has_brokers);
             let given_key = notable
