@@ -8,6 +8,7 @@ import (
 	"os"
 	"reflect"
 	"sort"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -63,6 +64,9 @@ func begin(t *testing.T) *scenario {
 }
 
 func beginOn(t *testing.T, variablePrefix string) *scenario {
+	if strings.HasPrefix(t.Name(), "TestDelivery") != (os.Getenv("SUITE") == "delivery") {
+		t.SkipNow()
+	}
 	t.Parallel()
 	s := &scenario{
 		T:          t,

@@ -2,10 +2,13 @@
 
 #![cfg(target_os = "linux")]
 
+mod applications;
+mod bad_delivery;
 mod bad_input;
 mod commands;
 mod crashes;
 mod damage;
+mod delivery;
 mod full_disk;
 mod harness;
 mod resources;

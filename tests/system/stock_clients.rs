@@ -60,7 +60,7 @@ fn run_clients(server: fn() -> Server) {
 
 #[derive(Clone, Copy, strum::Display)]
 #[strum(serialize_all = "lowercase")]
-enum Client {
+pub(crate) enum Client {
     Java4,
     Java5,
     Go,
@@ -68,7 +68,7 @@ enum Client {
 
 impl Client {
     /// All, unless `CLIENT` names some.
-    fn chosen() -> impl Iterator<Item = Self> {
+    pub(crate) fn chosen() -> impl Iterator<Item = Self> {
         let wanted = env::var("CLIENT").unwrap_or_default().to_lowercase();
         let mut clients = vec![Self::Java4, Self::Java5, Self::Go];
         clients.retain(|client| client.to_string().contains(&wanted));
@@ -79,10 +79,14 @@ impl Client {
 
     /// Runs the client's scenarios, and says whether all passed.
     fn run(self, server: fn() -> Server) -> bool {
-        let (mut steady, mut restarted) = (start_with_old_topic(server()), server().started());
+        self.run_suite("basics", start_with_old_topic(server()), server().started())
+    }
+
+    /// Runs one suite of them on these running brokers, and says whether all passed.
+    pub(crate) fn run_suite(self, suite: &str, mut steady: Server, mut restarted: Server) -> bool {
         let home = scratch();
         let mut command = self.command(home.path());
-        command.env("BROKER", steady.product());
+        command.env("SUITE", suite).env("BROKER", steady.product());
         for (prefix, server) in [("", &steady), ("RESTARTED_", &restarted)] {
             command.env(format!("{prefix}NAMESRV_ADDR"), server.ports.name_server.to_string());
             command.env(format!("{prefix}BROKER_ADDR"), server.ports.broker.to_string());
@@ -104,7 +108,7 @@ impl Client {
                     steady.product(),
                     steady.flags.join(" ")
                 ));
-            } else if !line.starts_with("=== ") {
+            } else if !line.starts_with("=== ") && !line.starts_with("--- SKIP") {
                 println!("{self}: {line}");
             }
         }

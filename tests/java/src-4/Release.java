@@ -12,6 +12,9 @@ final class Release {
   /** This release can change its codec only for the whole JVM. */
   static final List<CompressionType> CODECS = List.of(CompressionType.ZLIB);
 
+  /** The delivery scenarios that only this release supports. */
+  static final Suite DELIVERY = new Suite(List.of(TimedTransactions.class), List.of());
+
   public static final class GroupConfig extends SubscriptionGroupConfig {}
 
   private Release() {}

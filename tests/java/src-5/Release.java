@@ -11,6 +11,10 @@ final class Release {
 
   static final List<CompressionType> CODECS = List.of(CompressionType.values());
 
+  /** The delivery scenarios that only this release supports. */
+  static final Suite DELIVERY =
+      new Suite(List.of(Popping.class, Rescheduling.class), List.of(PopRestarts.class));
+
   public static final class GroupConfig extends SubscriptionGroupConfig {}
 
   private Release() {}

@@ -19,6 +19,9 @@ final class Broker {
   final DefaultMQProducer producer = new DefaultMQProducer("shared");
   final DefaultMQPullConsumer reader = new DefaultMQPullConsumer("shared");
 
+  /** Lets scenarios take their last steps before the restart together. */
+  final Phaser ready = new Phaser();
+
   /** Has the harness restart the broker when all scenarios that still run have arrived. */
   final Phaser restart =
       new Phaser() {

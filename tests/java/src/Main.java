@@ -12,6 +12,25 @@ import java.util.concurrent.Executors;
  * of one of the classes named here. tests/README.md describes the environment that it is given.
  */
 public final class Main {
+  private static final Suite BASICS =
+      new Suite(
+          List.of(Sending.class, Pulling.class, Groups.class, Offsets.class, Administration.class),
+          List.of(Restarts.class));
+
+  private static final Suite DELIVERY =
+      new Suite(
+              List.of(
+                  Retries.class,
+                  Timers.class,
+                  Transactions.class,
+                  Filters.class,
+                  Lookups.class,
+                  Requests.class,
+                  Deduplication.class,
+                  MixedGroups.class),
+              List.of(DeliveryRestarts.class))
+          .and(Release.DELIVERY);
+
   private Main() {}
 
   public static void main(String[] arguments) {
@@ -28,15 +47,14 @@ public final class Main {
 
   private static boolean runAll() throws Exception {
     var runs = new ArrayList<Callable<Boolean>>();
+    var suite = "delivery".equals(System.getenv("SUITE")) ? DELIVERY : BASICS;
     var steady = new Broker(System.getenv("NAMESRV_ADDR"));
-    for (var method :
-        scenarios(
-            Sending.class, Pulling.class, Groups.class, Offsets.class, Administration.class)) {
+    for (var method : scenarios(suite.steady())) {
       var scenario = new Scenario(method.getName(), steady);
       runs.add(() -> run(method, scenario));
     }
     var restarted = new Broker(System.getenv("RESTARTED_NAMESRV_ADDR"));
-    for (var method : scenarios(Restarts.class)) {
+    for (var method : scenarios(suite.restarted())) {
       var scenario = new Scenario(method.getName(), restarted);
       runs.add(() -> run(method, scenario));
     }
@@ -49,9 +67,9 @@ public final class Main {
     return passed;
   }
 
-  private static List<Method> scenarios(Class<?>... classes) {
+  private static List<Method> scenarios(List<Class<?>> classes) {
     var wanted = System.getenv().getOrDefault("SCENARIO", "").toLowerCase();
-    return Arrays.stream(classes)
+    return classes.stream()
         .flatMap(owner -> Arrays.stream(owner.getDeclaredMethods()))
         .filter(method -> Modifier.isPublic(method.getModifiers()))
         .filter(method -> method.getName().toLowerCase().contains(wanted))

@@ -12,6 +12,7 @@ import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
 import org.apache.rocketmq.client.consumer.PullStatus;
 import org.apache.rocketmq.client.consumer.store.ReadOffsetType;
 import org.apache.rocketmq.client.consumer.store.RemoteBrokerOffsetStore;
+import org.apache.rocketmq.client.impl.MQClientManager;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.common.TopicConfig;
 import org.apache.rocketmq.common.constant.PermName;
@@ -44,6 +45,7 @@ final class Scenario implements AutoCloseable {
     this.broker = broker;
     topic = name;
     group = name + "-group";
+    broker.ready.register();
     broker.restart.register();
   }
 
@@ -202,7 +204,23 @@ final class Scenario implements AutoCloseable {
     return consumer;
   }
 
-  /** Returns when the broker was killed and is up again. Only for those in {@link Restarts}. */
+  /** Makes a producer known to the broker now, and not with its next regular heartbeat. */
+  void introduce(DefaultMQProducer producer) throws Exception {
+    var connections = MQClientManager.getInstance().getOrCreateMQClientInstance(producer);
+    connections.updateTopicRouteInfoFromNameServer(topic);
+    connections.sendHeartbeatToAllBrokerWithLock();
+  }
+
+  void atEnd(Runnable shutdown) {
+    shutdowns.push(shutdown);
+  }
+
+  /** Waits until the restart is close. If one scenario of a broker calls this, all must. */
+  void awaitOthers() {
+    broker.ready.arriveAndAwaitAdvance();
+  }
+
+  /** Returns when the broker was killed and is up again. Only for {@link Suite#restarted}. */
   void restartBroker() {
     broker.restart.arriveAndAwaitAdvance();
   }
@@ -214,11 +232,13 @@ final class Scenario implements AutoCloseable {
 
   @Override
   public void close() {
+    broker.ready.arriveAndDeregister();
     broker.restart.arriveAndDeregister();
     shutdowns.forEach(Runnable::run);
   }
 
-  private <T extends ClientConfig> T connect(T client) {
+  /** Points a client at the broker, with connections of its own. */
+  <T extends ClientConfig> T connect(T client) {
     client.setNamesrvAddr(broker.nameServer);
     client.setInstanceName(topic + "-" + instances++);
     client.setMqClientApiTimeout(Check.PATIENCE_MS);

@@ -4,7 +4,7 @@ use std::io::{self, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use gantry_core::client::calls::{self, Call};
 use gantry_core::client::{Error, PullStatus, Reply};
 use gantry_core::wire::body::{MessageQueue, Subscription};
@@ -94,14 +94,19 @@ impl Client {
 
     /// The next answer, with the number of its request.
     pub(crate) fn receive(&mut self) -> io::Result<(i32, Reply)> {
+        let frame = self.receive_frame()?;
+        let head = Frame::parse(&frame).unwrap().head;
+        assert!(head.is_reply(), "the broker made request {}", head.code);
+        Ok((head.opaque, Reply::new(frame)))
+    }
+
+    pub(crate) fn receive_frame(&mut self) -> io::Result<Bytes> {
         let mut length = [0; 4];
         self.fill(&mut length)?;
         let mut bytes = length.to_vec();
         bytes.resize(4 + u32::from_be_bytes(length) as usize, 0);
         self.fill(&mut bytes[4..])?;
-        let head = Frame::parse(&bytes).unwrap().head;
-        assert!(head.is_reply(), "the broker made request {}", head.code);
-        Ok((head.opaque, Reply::new(bytes.into())))
+        Ok(bytes.into())
     }
 
     pub(crate) fn write(&mut self, bytes: &[u8]) -> io::Result<()> {

@@ -197,6 +197,7 @@ impl Server {
             // Otherwise it turns sends away whenever its young JVM stalls, and its name server
             // misses a topic's update that coincides with another's.
             command.args(["brokerFastFailureEnable=false", "enableSingleTopicRegister=true"]);
+            command.args(&self.flags);
             return command;
         }
         let gantry = [env!("CARGO_BIN_EXE_gantry"), "serve", "--data-dir"];
