@@ -26,6 +26,10 @@ pub(super) struct Inspecting {
     queue: QueueKey,
     question: Inspect,
     seek: Seek,
+    /// Where the queue ended when the search began. It does not see what came later.
+    end: u64,
+    /// What a search by time has found. The seek then looks for the message before that.
+    candidate: Option<u64>,
 }
 
 impl Inspecting {
@@ -37,7 +41,8 @@ impl Inspecting {
                 Target::Offset(archive.offsets(queue).start)
             }
         };
-        Self { queue, question, seek: archive.start_seek(queue, target) }
+        let (seek, end) = (archive.start_seek(queue, target), archive.offsets(queue).end);
+        Self { queue, question, seek, end, candidate: None }
     }
 
     pub(super) fn poll(
@@ -53,12 +58,28 @@ impl Inspecting {
             }))?;
         }
         let offsets = archive.offsets(self.queue);
-        let first = found.map_or(offsets.end, |row| row.offset);
+        let first = self.candidate.or(found.map(|row| row.offset)).unwrap_or(self.end);
+        let first = first.max(offsets.start);
+        // An index that was rebuilt from a damaged segment has gaps, and one may hide the answer.
+        if matches!(self.question, Inspect::FirstAt(_) | Inspect::LastAt(_))
+            && first > offsets.start
+        {
+            let before = first - 1;
+            if self.candidate.replace(first).is_none() {
+                self.seek = archive.start_seek(self.queue, Target::Offset(before));
+                return self.poll(archive, reader);
+            }
+            if found.is_none_or(|row| row.offset != before) {
+                let lost = Unreadable::Damaged(format!("the entry with offset {before} is lost"));
+                return Poll::Ready(Err(lost.into()));
+            }
+        }
         Poll::Ready(Ok(match self.question {
             Inspect::MinOffset => Answer::Offset(offsets.start),
             Inspect::EarliestTime => Answer::Time(found.map(|row| row.store_ms)),
             Inspect::LastAt(_) => Answer::Offset(first.saturating_sub(1).max(offsets.start)),
-            Inspect::MaxOffset | Inspect::FirstAt(_) => Answer::Offset(first),
+            Inspect::MaxOffset => Answer::Offset(offsets.end),
+            Inspect::FirstAt(_) => Answer::Offset(first),
         }))
     }
 }
