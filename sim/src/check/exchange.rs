@@ -136,8 +136,11 @@ impl Model {
             }
             request::DELETE_GROUP => {
                 let group = self.group(&frame.text("groupName").ok()?);
+                self.deleted_groups.insert(group);
                 let queues = self.topics.values_mut().flat_map(|topic| &mut topic.queues);
-                queues.filter_map(|queue| queue.offsets.get_mut(&group)).for_each(|it| it.delete());
+                queues
+                    .filter_map(|queue| queue.offsets.get_mut(&group))
+                    .for_each(|it| it.doubt(Moment::ZERO));
                 Kind::Other
             }
             _ => Kind::Other,
@@ -164,7 +167,10 @@ impl Model {
             && self.is_current(place)
         {
             // Without a reply, only a queue that has had messages is sure to exist.
-            let certain = done && matches!(exchange.kind, Kind::Commit) && (heard || known > 0);
+            let certain = done
+                && matches!(exchange.kind, Kind::Commit)
+                && (heard || known > 0)
+                && !self.deleted_groups.contains(&group);
             self.queue_mut(place).0.offsets[&group].settle(now, number, certain);
         }
         if let Kind::DeleteTopic(topic) = exchange.kind {

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use gantry_core::config::WhenFull;
 use gantry_core::wire::body::MessageQueue;
-use gantry_core::{Map, Moment};
+use gantry_core::{Map, Moment, Set};
 
 pub use self::deliveries::Cause;
 pub(crate) use self::deliveries::{Deliveries, Receipt};
@@ -58,6 +58,8 @@ pub(crate) struct Model {
     topics: Map<String, Topic>,
     /// The scenario's groups in its order, then any others that were named.
     groups: Map<String, Filter>,
+    /// Those whose deletion was asked for, which can overtake the commits that follow it.
+    deleted_groups: Set<usize>,
     /// `None` if the broker may drop messages whenever it is full.
     retention: Option<Duration>,
     /// All that the broker's wall clock has jumped, either way.
@@ -78,6 +80,7 @@ impl Model {
         Self {
             topics: topics.map(|name| (name.into(), Topic::default())).collect(),
             groups: groups.collect(),
+            deleted_groups: Set::default(),
             messages,
             retention: (spec.broker.when_full == WhenFull::Refuse)
                 .then_some(spec.broker.retention.0),

@@ -15,8 +15,6 @@ struct Commit {
 #[derive(Debug, Default)]
 pub(super) struct Offset {
     commits: Vec<Commit>,
-    /// The group's deletion was asked for, which may take effect at any later time.
-    deleted: bool,
 }
 
 impl Offset {
@@ -28,12 +26,7 @@ impl Offset {
 
     pub(super) fn settle(&mut self, now: Moment, number: usize, certain: bool) {
         self.commits[number].over = Some(now);
-        self.commits[number].certain = certain && !self.deleted;
-    }
-
-    pub(super) fn delete(&mut self) {
-        self.deleted = true;
-        self.doubt(Moment::ZERO);
+        self.commits[number].certain = certain;
     }
 
     /// No longer counts on the commits that were settled from `since` on.
