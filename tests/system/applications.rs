@@ -49,6 +49,7 @@ fn run(project: &str, server: &Server) -> String {
         .arg(format!("-Drocketmq.log.root={}", logs.path().display()))
         .current_dir(root().join(project))
         .env("NAMESRV_ADDR", server.ports.name_server.to_string())
+        .env("BROKER", server.product())
         .output()
         .unwrap();
     let [printed, errors] =

@@ -55,7 +55,12 @@ public class Shop {
     expect(List.of("poison", "poison"), shop.getBean(Listeners.Failing.class)::bodies);
     expect(steps, shop.getBean(Listeners.Ordered.class)::bodies);
     expect(List.of("large"), shop.getBean(Listeners.Filtered.class)::bodies);
-    expect(List.of("checked", "committed"), () -> sorted(shop.getBean(Listeners.Committed.class)));
+    var orders = shop.getBean(Listeners.Committed.class);
+    // RocketMQ stores a message twice when its commit races a check.
+    var isGantry = !"rocketmq".equals(System.getenv("BROKER"));
+    expect(
+        List.of("checked", "committed"),
+        () -> isGantry ? sorted(orders) : sorted(orders).stream().distinct().toList());
     var delayed = shop.getBean(Listeners.Delayed.class);
     expect(List.of("by level", "by timer"), () -> sorted(delayed));
     expect(
