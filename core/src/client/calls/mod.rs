@@ -1,10 +1,15 @@
 //! Every request that clients make. Each names the method of [`Reply`](super::Reply) that reads
 //! its answer, unless that is [`success`](super::Reply::success).
 
+mod delivery;
+
 use std::time::Duration;
 
 use serde::Serialize;
 
+pub use self::delivery::{
+    Pop, Popped, end_transaction, query_by_key, recall, send_back, view_message,
+};
 use crate::wire::FrameWriter;
 use crate::wire::body::{Heartbeat, LockRequest, MessageQueue, Subscription, to_json};
 use crate::wire::code::{perm, pull_flag, request};
