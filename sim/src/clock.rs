@@ -34,7 +34,7 @@ pub(crate) fn publish(now: Moment) {
 }
 
 /// One machine's monotonic and wall clocks.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Clock {
     rate: u128,
     origin: Moment,

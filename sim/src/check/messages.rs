@@ -12,6 +12,9 @@ use crate::random;
 /// A body starts with its serial number.
 pub(crate) const MIN_BODY_BYTES: usize = size_of::<u64>();
 
+/// More than a stored record has besides its body.
+pub(super) const RECORD_OVERHEAD_BYTES: u64 = 400;
+
 /// What bodies are cut from. Its length is a prime, so that they do not line up with disk blocks.
 static FILLER: LazyLock<[u8; 8191]> = LazyLock::new(|| random::stream(0, "filler").random());
 
@@ -43,6 +46,13 @@ pub(super) struct Message {
     pub(super) acknowledged: bool,
     /// It was acknowledged without a sync, shortly before the power went.
     pub(super) at_risk: bool,
+}
+
+impl Message {
+    /// The most that its copies can take in the log.
+    pub(super) fn stored_bytes(&self) -> u64 {
+        (self.len as u64 + RECORD_OVERHEAD_BYTES) * u64::from(self.attempts)
+    }
 }
 
 /// The tags that a reader wants. Without any, it wants everything.

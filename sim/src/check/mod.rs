@@ -10,6 +10,7 @@ mod queue;
 mod reads;
 mod violation;
 mod wiretap;
+pub(crate) mod workloads;
 
 use std::time::Duration;
 

@@ -19,6 +19,10 @@ pub enum Rule {
     NothingSkipped,
     /// A message is stored or delivered again only for a known cause.
     DuplicatesExplained,
+    /// No timer, retry or check-back comes before its time, and no popped message returns before it.
+    NothingEarly,
+    /// What was recalled, rolled back or acknowledged does not come.
+    NothingRevoked,
     /// A group's offset is the last one that it committed.
     OffsetsKept,
     /// A queue's lock has one holder, and only that one consumes it in order.

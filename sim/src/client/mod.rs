@@ -5,6 +5,7 @@ mod operator;
 mod producer;
 mod requests;
 mod tool;
+mod workloads;
 
 use gantry_core::client::{Address, Input, Machine, Output, Queue};
 use gantry_core::{Config, ConnectionId, Map, Moment, Now, Service};
@@ -31,6 +32,8 @@ pub(crate) enum Role<'a> {
     Producer(&'a ProducerSpec),
     Consumer(&'a GroupSpec),
     Tool(&'a ToolSpec),
+    /// The numbers of a workload, and of one of its clients.
+    Worker(usize, usize),
 }
 
 /// An application with its client library, for one life of its process.
@@ -236,6 +239,9 @@ impl<'a> Host<'a> {
                 let service = if is_name_server { Service::NameServer } else { Service::Broker };
                 let link = env.net.dial(&mut env.agenda, self.machine.index, service);
                 self.links.insert(link, connection);
+                if let Some(Role::Worker(workload, client)) = self.role {
+                    env.workloads.dialed(link, workload, client);
+                }
             }
             Output::Send { connection, bytes } => {
                 env.trace.bytes(&bytes);
@@ -281,6 +287,7 @@ fn launch<'a>(spec: &'a Spec, role: Role<'a>, context: &mut Context) -> Box<dyn 
         Role::Producer(producer) => Box::new(producer::Sender::new(producer, context)),
         Role::Consumer(group) => Box::new(consumer::Receiver::new(group, context)),
         Role::Tool(tool) => Box::new(tool::Tool::new(spec, tool)),
+        Role::Worker(workload, client) => Box::new(workloads::Worker::new(workload, client)),
     }
 }
 

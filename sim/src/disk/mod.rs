@@ -7,7 +7,9 @@ mod file;
 use std::time::Duration;
 
 use bytes::Bytes;
-use gantry_core::disk::{BLOCK_BYTES, DiskError, DiskOp, DiskReply, DiskResult, FileName};
+use gantry_core::disk::{
+    BLOCK_BYTES, DiskError, DiskOp, DiskReply, DiskResult, FileKind, FileName,
+};
 use rand::Rng;
 use rand::seq::SliceRandom;
 use slab::Slab;
@@ -241,6 +243,16 @@ impl Disk {
         let Some(at) = self.armed.iter().position(|&armed| armed == kind) else { return Ok(()) };
         self.struck.push(self.armed.remove(at));
         Err("Input/output error".into())
+    }
+
+    /// The length of each of a shard's segments but the one that is being written.
+    pub(crate) fn sealed_segments(&self, shard: u8) -> Vec<u64> {
+        let is_segment = |name: &FileName| matches!(name.kind, FileKind::Log | FileKind::Kept);
+        let own =
+            self.directory.files().filter(|(name, _)| name.shard == shard && is_segment(name));
+        let mut files: Vec<_> = own.map(|(name, it)| (name.number, it.borrow().len())).collect();
+        files.sort_unstable();
+        files.iter().rev().skip(1).map(|&(_, len)| len as u64).collect()
     }
 
     pub(crate) fn used_bytes(&self) -> u64 {

@@ -109,6 +109,7 @@ impl Node {
                 process.handle(env, &mut self.machine, event)?;
                 if let Some(store) = process.take_ready() {
                     self.store = Some(store);
+                    env.workloads.process_ready();
                     self.machine.hinder_until(env, env.agenda.now());
                     env.journal.end(env.agenda.now(), None, |it| *it == Subject::Unavailable);
                 }
@@ -278,6 +279,7 @@ impl Node {
     fn forgive_unsynced(&self, env: &mut Env) {
         if self.config.flush == Flush::Async {
             env.model.take_back(self.synced.settled.0);
+            env.workloads.take_back(self.synced.settled.0);
         }
     }
 }
@@ -286,6 +288,12 @@ impl Machine {
     pub(crate) fn hinder_until(&mut self, env: &mut Env, then: Moment) {
         self.hindered_until = self.hindered_until.max(then);
         env.model.disturbed_until(then);
+    }
+
+    pub(crate) fn step_clock(&mut self, env: &mut Env, by_ms: i64) {
+        self.clock.jump(by_ms);
+        env.model.clock_jumped(Duration::from_millis(by_ms.unsigned_abs()));
+        env.workloads.clock_set(env.agenda.now(), &self.clock, by_ms);
     }
 
     /// Counts an operation, and sets off the faults that waited for it.

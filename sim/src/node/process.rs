@@ -131,6 +131,7 @@ impl Process {
             self.close(env, link, how);
         }
         env.tap.process_ended(&mut env.model, env.agenda.now());
+        env.workloads.process_ended();
     }
 
     pub(super) fn wake_all(&mut self, env: &mut Env, machine: &mut Machine) {
@@ -155,11 +156,13 @@ impl Process {
             Signal::Data(bytes) => {
                 buffers.unread_bytes += bytes.len();
                 env.tap.received(&mut env.model, now, link, bytes.clone());
+                env.workloads.received(&env.model, now, link, bytes.clone());
                 Input::Received { connection, bytes }
             }
             Signal::Taken(len) => {
                 buffers.unsent_bytes -= len;
                 env.tap.taken(now, link, len);
+                env.workloads.taken(link, len);
                 Input::Sent { connection, len }
             }
             Signal::Closed => {
@@ -221,6 +224,7 @@ impl Process {
         if let Some((id, buffers)) = self.links.remove(&link) {
             self.threads[usize::from(id)].orphaned_bytes += buffers.unread_bytes;
             env.tap.closed(env.agenda.now(), link);
+            env.workloads.closed(link);
             env.net.close(&mut env.agenda, link, Side::Broker, how);
         }
     }
@@ -300,6 +304,7 @@ impl Process {
                 let (link, bytes) = (link_of(connection), Bytes::from(chunks.concat()));
                 env.trace.bytes(&bytes);
                 env.tap.sent(&mut env.model, env.agenda.now(), link, bytes.clone())?;
+                env.workloads.sent(&env.model, env.agenda.now(), link, bytes.clone())?;
                 if let Some((_, buffers)) = self.links.get_mut(&link) {
                     buffers.unsent_bytes += bytes.len();
                     env.net.write(&mut env.agenda, link, Side::Broker, bytes);

@@ -6,6 +6,7 @@ use gantry_core::Config;
 use gantry_core::config::{Flush, WhenFull};
 use serde::{Deserialize, Serialize};
 
+use super::DeliverySpec;
 use super::units::{Size, Span, word};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -19,7 +20,7 @@ pub(crate) struct BrokerSpec {
     pub(crate) disk_budget: Option<Size>,
     #[serde(with = "word")]
     pub(crate) when_full: WhenFull,
-
+    pub(crate) delivery: DeliverySpec,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) sizes: BTreeMap<Buffer, Size>,
 }
@@ -52,7 +53,7 @@ impl Default for BrokerSpec {
             retention: Span(retention),
             disk_budget: None,
             when_full,
-
+            delivery: DeliverySpec::default(),
             sizes: BTreeMap::new(),
         }
     }
@@ -67,6 +68,7 @@ impl BrokerSpec {
             retention: self.retention.0,
             disk_budget_bytes: self.disk_budget.map(|budget| budget.0),
             when_full: self.when_full,
+            delivery: self.delivery.settings(),
             ..Config::default()
         };
 

@@ -5,6 +5,7 @@ mod fault;
 mod swarm;
 mod units;
 mod validate;
+mod workload;
 
 use serde::{Deserialize, Serialize};
 
@@ -12,6 +13,7 @@ pub(crate) use self::broker::BrokerSpec;
 pub(crate) use self::fault::{Direction, Fault, FaultKind, StoreFile};
 pub(crate) use self::units::{Size, Span};
 pub use self::validate::ScenarioError;
+pub(crate) use self::workload::{DeliverySpec, WorkloadKind, WorkloadSpec};
 
 /// The scenarios that come with the simulator, as the files that a user could have written.
 pub const NAMED: [(&str, &str); 4] = [
@@ -73,16 +75,20 @@ pub(crate) struct Spec {
     pub(crate) groups: Vec<GroupSpec>,
     #[serde(rename = "tool", default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) tools: Vec<ToolSpec>,
+    #[serde(rename = "workload", default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) workloads: Vec<WorkloadSpec>,
     #[serde(rename = "fault", default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) faults: Vec<Fault>,
 }
 
 impl Spec {
-    /// The clients that a fault can name: producers, then consumers, then tools.
+    /// The clients that a fault can name: producers, then consumers, tools and workloads.
     pub(crate) fn client_names(&self) -> impl Iterator<Item = String> {
         let producers = self.producers.iter().map(|producer| producer.name.clone());
         let consumers = self.groups.iter().flat_map(GroupSpec::consumer_names);
-        producers.chain(consumers).chain(self.tools.iter().map(|tool| tool.kind.to_string()))
+        let tools = self.tools.iter().map(|tool| tool.kind.to_string());
+        let workers = self.workloads.iter().flat_map(WorkloadSpec::client_names);
+        producers.chain(consumers).chain(tools).chain(workers)
     }
 }
 

@@ -43,10 +43,12 @@ pub(super) fn draw(seed: u64) -> Spec {
         tools: (some_of(random, ToolKind::VARIANTS).into_iter())
             .map(|kind| tool(random, kind, duration))
             .collect(),
+        workloads: WorkloadSpec::draw_some(&mut random::stream(seed, "workloads"), duration),
         faults: Vec::new(),
         topics,
         producers,
     };
+    spec.broker.delivery = DeliverySpec::draw(&mut random::stream(seed, "delivery"));
     spec.faults = faults(random, &spec);
     spec
 }

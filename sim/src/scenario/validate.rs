@@ -7,7 +7,7 @@ use gantry_core::config::MAX_QUEUES;
 use gantry_core::disk::BLOCK_BYTES;
 use toml::de::{DeTable, DeValue};
 
-use super::{Fault, FaultKind, Size, Span, Spec};
+use super::{Fault, FaultKind, Size, Span, Spec, WorkloadSpec};
 use crate::check::MIN_BODY_BYTES;
 
 const MAX_DURATION: Span = Span::secs(30 * 24 * 3600);
@@ -192,6 +192,14 @@ fn check(spec: &Spec) -> Result<(), Mistake> {
         table.new_name("kind", tool.kind.to_string(), &mut clients)?;
         let shortest = Span(spec.duration.0 / 10_000).max(Span::millis(1));
         table.within("every", tool.every, shortest..=MAX_DURATION)?;
+    }
+    for (table, workload) in Table::each("workload", &spec.workloads) {
+        table.within("clients", workload.clients, 1..=WorkloadSpec::MAX_CLIENTS)?;
+        workload.client_names().try_for_each(|name| table.new_name("kind", name, &mut clients))?;
+        let shortest = Span(spec.duration.0 / 2000).max(Span::millis(1));
+        table.within("every", workload.every, shortest..=MAX_DURATION)?;
+        table.within("longest", workload.longest, Span::millis(1)..=Span::secs(24 * 3600))?;
+        table.within("retention", workload.retention, Span::secs(1)..=MAX_DURATION)?;
     }
     let problem = format!("there may be {MAX_CLIENTS} clients in all");
     top.require("group", clients.len() <= MAX_CLIENTS, problem)?;

@@ -2,11 +2,11 @@
 
 use gantry_core::disk::FileKind;
 
-use super::World;
+use super::{LEAP_AFTER, World};
 use crate::agenda::Event;
 use crate::journal::Subject;
 use crate::net::{Effect, Ending, Obstacle};
-use crate::scenario::{Direction, Fault, FaultKind};
+use crate::scenario::{Direction, Fault, FaultKind, Span};
 
 impl World<'_> {
     pub(super) fn fault_due(&mut self, index: usize) {
@@ -53,15 +53,18 @@ impl World<'_> {
                     BitFlip => node.flip_bit(fault.file.map_or(FileKind::Log, FileKind::from)),
                     _ => node.machine.disk.lose_index(),
                 };
+                if file.is_some_and(|it| matches!(it.kind, FileKind::Log | FileKind::Kept)) {
+                    env.workloads.log_damaged();
+                }
                 return file.inspect(|file| tracing::info!("{file} is hit")).is_some();
             }
             (ClockForward | ClockBack, host) => {
                 let by_ms = fault.amount().as_millis() as i64;
-                if host.is_none() {
-                    env.model.clock_jumped(fault.amount());
+                let by_ms = if fault.kind == ClockForward { by_ms } else { -by_ms };
+                match host {
+                    Some(host) => host.clock.jump(by_ms),
+                    None => node.machine.step_clock(env, by_ms),
                 }
-                let clock = host.map_or(&mut node.machine.clock, |host| &mut host.clock);
-                clock.jump(if fault.kind == ClockForward { by_ms } else { -by_ms });
             }
         }
         true
@@ -100,7 +103,22 @@ impl World<'_> {
         self.env.journal.progressed_at = self.env.agenda.now();
         self.active_faults.clone().into_iter().for_each(|index| self.end_fault(index));
         self.node.heal();
+        self.env.workloads.read_again(self.env.agenda.now());
         self.hosts.iter_mut().for_each(|host| host.wake(&mut self.env));
+    }
+
+    /// Lets hours pass in an instant, with the broker down, if a workload waits for a far timer.
+    pub(super) fn leap(&mut self) {
+        let Self { env, node, .. } = self;
+        let now = env.agenda.now();
+        let by = env.workloads.leap(now);
+        if by > LEAP_AFTER && env.workloads.awaited(&node.machine.disk, &env.model).is_some() {
+            tracing::info!("the broker is down for {by:?}");
+            node.begin_outage(env, &Fault::new(Span::default(), FaultKind::Kill));
+            node.machine.step_clock(env, by.as_millis() as i64 + 1);
+            node.end_outage(env);
+            env.workloads.read_again(now);
+        }
     }
 
     fn target(&self, fault: &Fault) -> Option<usize> {

@@ -9,6 +9,7 @@ use gantry_core::Moment;
 use gantry_core::probe::Mark;
 
 use crate::agenda::{Agenda, Event};
+use crate::check::workloads::Workloads;
 use crate::check::{Deliveries, Model, Rule, Verdict, Wiretap};
 use crate::client::{Host, Role};
 use crate::journal::{Journal, Sample, Tally};
@@ -25,6 +26,9 @@ const REVIEW_EVERY: Duration = Duration::from_millis(250);
 /// clients take 30 s to see a route and 20 s to rebalance.
 const STUCK_AFTER: Duration = Duration::from_secs(300);
 
+/// For so long after the load, timers get to come due by themselves.
+const LEAP_AFTER: Duration = Duration::from_secs(20);
+
 /// How many samples the timeline has over the scenario's duration.
 const SAMPLES: u32 = 240;
 
@@ -35,6 +39,7 @@ pub(crate) struct Env {
     pub(crate) model: Model,
     pub(crate) tap: Wiretap,
     pub(crate) deliveries: Deliveries,
+    pub(crate) workloads: Workloads,
     pub(crate) journal: Journal,
     pub(crate) trace: Trace,
     /// The scenario's duration is not over.
@@ -84,6 +89,7 @@ impl<'a> World<'a> {
             deliveries: Deliveries::new(spec, &model),
             model,
             tap: Wiretap::default(),
+            workloads: Workloads::new(spec),
             journal: Journal { tallies: vec![Tally::default(); hosts.len()], ..Journal::default() },
             trace: Trace::default(),
             under_load: true,
@@ -94,7 +100,8 @@ impl<'a> World<'a> {
         }
         env.agenda.after(REVIEW_EVERY, Event::Review);
         hosts[OPERATOR].assign(&mut env, Some(Role::Setup));
-        let node = Node::new(spec, seed, &mut env);
+        let mut node = Node::new(spec, seed, &mut env);
+        node.machine.step_clock(&mut env, 0);
         let active_faults = BTreeSet::new();
         Self { spec, seed, env, node, hosts, phase: Phase::Setup, active_faults, next_sample: None }
     }
@@ -155,6 +162,11 @@ impl<'a> World<'a> {
         if self.env.under_load && now.elapsed() >= self.spec.duration.0 {
             self.heal();
         }
+        self.env.workloads.review(&self.env.model, now);
+        let past_leap = now.elapsed().checked_sub(self.spec.duration.0 + LEAP_AFTER);
+        if past_leap.is_some_and(|past| past < REVIEW_EVERY) && self.phase == Phase::Drain {
+            self.leap();
+        }
         if !self.env.under_load {
             self.env.near_budget = self.node.is_near_budget();
         }
@@ -186,6 +198,11 @@ impl<'a> World<'a> {
         if let Some(host) = self.hosts.iter().find(|host| !host.is_done()) {
             return Some(format!("the requests of {} to succeed", host.name()));
         }
+        if matches!(self.phase, Phase::Drain | Phase::Audit)
+            && let Some(what) = self.env.workloads.awaited(&self.node.machine.disk, &self.env.model)
+        {
+            return Some(what);
+        }
         let mut owed =
             self.env.deliveries.backlog(&self.env.model).into_iter().zip(&self.spec.groups);
         let (count, group) = owed.find(|(count, _)| self.phase == Phase::Drain && *count > 0)?;
@@ -203,6 +220,7 @@ impl<'a> World<'a> {
                     .chain(members.map(Role::Consumer))
                     .chain(spec.tools.iter().map(Role::Tool));
                 self.assign(std::iter::once(None).chain(roles.map(Some)));
+                self.start_workloads();
                 Phase::Load
             }
             Phase::Load => Phase::Drain,
@@ -217,6 +235,8 @@ impl<'a> World<'a> {
                     .begin_outage(&mut self.env, &Fault::new(Span::default(), FaultKind::PowerCut));
                 self.node.end_outage(&mut self.env);
                 self.assign([Some(Role::Audit)].into_iter());
+                self.start_workloads();
+                self.env.workloads.read_again(self.env.agenda.now());
                 Phase::Audit
             }
             Phase::Audit => {
@@ -232,6 +252,16 @@ impl<'a> World<'a> {
     /// Gives the hosts their roles in order, and none to those that are left.
     fn assign(&mut self, mut roles: impl Iterator<Item = Option<Role<'a>>>) {
         self.hosts.iter_mut().for_each(|host| host.assign(&mut self.env, roles.next().flatten()));
+    }
+
+    /// The workloads' clients are the last of the hosts.
+    fn start_workloads(&mut self) {
+        let roles = self.spec.workloads.iter().enumerate().flat_map(|(index, workload)| {
+            (0..workload.clients as usize).map(move |client| Role::Worker(index, client))
+        });
+        for (host, role) in self.hosts.iter_mut().rev().zip(roles.rev()) {
+            host.assign(&mut self.env, Some(role));
+        }
     }
 
     fn sample(&mut self, at: Moment) {
