@@ -31,7 +31,7 @@ use crate::{Fatal, Map, Moment};
 const MAX_INDEX_MEMORY_BYTES: usize = 16 * 1024 * 1024;
 
 /// Who is to try again once the archive has read something. It may be woken more than once.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Waiter {
     Job(u64),
     Retention,

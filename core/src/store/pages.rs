@@ -10,6 +10,7 @@ use super::script::{Outcome, Task};
 use super::segment::{Index, Segment};
 use super::table::{Page, Rows, TableRow};
 use super::{Archive, Reader, Unreadable, Waiter};
+use crate::Set;
 use crate::disk::DiskOp;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -25,7 +26,7 @@ pub(super) struct Pages {
     cached: LinkedHashMap<PageKey, Bytes, foldhash::fast::FixedState>,
     cached_bytes: usize,
     max_bytes: usize,
-    awaited: BTreeMap<PageKey, Vec<Waiter>>,
+    awaited: BTreeMap<PageKey, Set<Waiter>>,
 }
 
 impl Pages {
@@ -145,13 +146,12 @@ impl Archive {
                     let (offset, len) = extent.layout.span(page);
                     let read = DiskOp::Read { file: extent.index_file(home), offset, len };
                     reader.disk.run(home.shard, Task::Page(key), [read]);
-                    Vec::new()
+                    Set::default()
                 })
             }
         };
-        if waiters.last() != Some(&reader.waiter) {
-            waiters.push(reader.waiter);
-        }
+        // Once each: a search waits for many pages, and asks for all again whenever one comes.
+        waiters.insert(reader.waiter);
         Poll::Pending
     }
 
@@ -174,7 +174,7 @@ impl Archive {
                     "{} is missing or damaged; rebuilding it from the log",
                     extent.index_file(home)
                 );
-                *index = Index::Lost(Vec::new());
+                *index = Index::Lost(Set::default());
                 self.upkeep.index_changed(extent.base);
             }
         }

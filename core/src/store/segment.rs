@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use super::index::MemoryIndex;
 use super::table::{Layout, Span};
 use super::{Home, Logged, TimerKey, Unreadable, Waiter};
-use crate::Moment;
 use crate::disk::{FileKind, FileName};
+use crate::{Moment, Set};
 
 /// A stretch of the log with a file of its own.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
@@ -75,7 +75,7 @@ pub(super) enum Index {
     File,
     Memory(MemoryIndex),
     /// The file is missing or damaged. These wait for it to be rebuilt.
-    Lost(Vec<Waiter>),
+    Lost(Set<Waiter>),
     /// The rebuild failed, and is not tried again before the given moment.
     Unreadable(Unreadable, Moment),
 }
