@@ -292,9 +292,12 @@ impl Shard {
         let (was_next, mut next) = (popping.next, popping.next);
         if !due.is_empty() {
             Mark::PopRedelivers.hit();
-            read.records.retain(|(offset, _)| {
+            let is_as_planned = |offset: &u64| {
                 popping.out.get(offset).is_some_and(|flight| due.contains(&(*offset, *flight)))
-            });
+            };
+            // What is left of an ordered batch would pass the part that another pop has taken.
+            let is_whole = !pop.ordered || due.iter().all(|(offset, _)| is_as_planned(offset));
+            read.records.retain(|(offset, _)| is_whole && is_as_planned(offset));
         } else if from == next.clamp(offsets.start, offsets.end)
             && (!pop.ordered || popping.out.is_empty())
         {
