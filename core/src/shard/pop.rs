@@ -34,7 +34,8 @@ pub(super) struct Popper {
     tried: u16,
     /// Whether the round has waited for the disk or skipped messages, and so may have missed some.
     is_stale: bool,
-
+    /// When the reading was planned, by the shard's clock.
+    planned_ms: i64,
     reading: Option<Plan>,
 }
 
@@ -48,6 +49,7 @@ impl Popper {
             first,
             tried: 0,
             is_stale: false,
+            planned_ms: 0,
             reading: None,
             pop,
         }
@@ -82,7 +84,8 @@ impl Shard {
                 check_access(pop.group, reading.queue, false, cx)?;
                 if let Some(read) = read? {
                     let (queue, from) = (reading.queue, reading.from);
-                    let popped = self.claim(member, pop, (queue, from), due, read, clock_ms, cx);
+                    let plan = (queue, from, popper.planned_ms);
+                    let popped = self.claim(member, pop, plan, due, read, clock_ms, cx);
                     if !popped.messages.is_empty() {
                         return Poll::Ready(Ok(Next::Commit(Answer::Popped(popped))));
                     }
@@ -100,7 +103,7 @@ impl Shard {
                 break;
             }
             let turn = (usize::from(popper.first) + usize::from(popper.tried)) % ids.len();
-            popper.tried += 1;
+            (popper.tried, popper.planned_ms) = (popper.tried + 1, clock_ms);
             popper.reading = self.plan(
                 pop,
                 QueueKey { topic: pop.topic, id: ids.start + turn as u16 },
@@ -279,7 +282,7 @@ impl Shard {
         &mut self,
         member: Member,
         pop: &Pop,
-        (queue, from): (QueueKey, u64),
+        (queue, from, planned_ms): (QueueKey, u64, i64),
         due: &[(u64, Flight)],
         mut read: Read,
         clock_ms: i64,
@@ -312,9 +315,9 @@ impl Shard {
         let token =
             due.iter().fold(cx.now.wall_ms, |token, (_, flight)| token.max(flight.token + 1));
         let flight = |offset: &u64| {
-            // A repeat of an ordered pop is no new attempt.
+            // A repeat of an ordered pop is no new attempt, however long its reading takes.
             let deliveries = earlier(offset)
-                .map_or(1, |old| old.deliveries + u32::from(old.visible_ms <= clock_ms))
+                .map_or(1, |old| old.deliveries + u32::from(old.visible_ms <= planned_ms))
                 .max(1);
             Flight { visible_ms: clock::after(clock_ms, pop.invisible), deliveries, token }
         };
