@@ -90,6 +90,9 @@ pub(super) struct Popping {
     pub(super) by_time: BTreeSet<(i64, u64)>,
     /// The id that the last pop gave itself.
     pub(super) attempt: Option<Arc<str>>,
+    /// The offset after the last that it took.
+    #[serde(default)]
+    pub(super) attempt_end: u64,
 }
 
 impl Popping {
@@ -206,6 +209,7 @@ impl Ledger {
             Posting::Popped { group, queue, next, out, attempt } => {
                 let popping = self.pops.entry((*group, *queue)).or_default();
                 (popping.next, popping.attempt) = (*next, attempt.clone());
+                popping.attempt_end = out.last().map_or(0, |(offset, _)| offset + 1);
                 out.iter().for_each(|(offset, flight)| popping.set(*offset, Some(*flight)));
             }
             Posting::Hidden { group, queue, offset, flight } => {

@@ -231,7 +231,9 @@ impl Shard {
             let is_repeat = pop.attempt.is_some() && pop.attempt == popping.attempt;
             let all_visible =
                 popping.by_time.last().is_some_and(|(visible_ms, _)| *visible_ms <= clock_ms);
-            let out = popping.out.iter().take_while(|_| is_repeat || all_visible);
+            // A repeat gets what it got before. The rest may be hidden for another consumer.
+            let repeated_end = if is_repeat { popping.attempt_end } else { 0 };
+            let out = popping.out.range(..if all_visible { u64::MAX } else { repeated_end });
             out.take(pop.wish.max_messages).map(|(offset, flight)| (*offset, *flight)).collect()
         } else {
             let visible = popping.by_time.range(..(clock_ms + 1, 0)).take(pop.wish.max_messages);
