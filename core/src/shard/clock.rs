@@ -2,12 +2,12 @@
 //!
 //! It is the wall clock less every step that the wall clock has made while the shard was running, so
 //! a wait of half an hour takes half an hour. The sum of the steps is logged. Only the time between
-//! a stop and the next start is taken from the wall clock on trust.
+//! a stop and the next start is taken from the wall clock on trust, unless it is negative.
 
 use std::time::Duration;
 
 use super::Shard;
-use super::state::Control;
+use super::state::{Applied, Control};
 use crate::context::Context;
 use crate::probe::{Bug, Mark};
 use crate::{Moment, Now};
@@ -23,12 +23,23 @@ pub(super) struct Clock {
 }
 
 impl Clock {
-    pub(super) fn resume(skew_ms: i64, now: Now) -> Self {
+    /// It never resumes before it stopped, as it would on a machine that boots with an old time.
+    /// Every timer, new ones too, would then be late by the difference.
+    pub(super) fn resume(applied: &Applied, now: Now) -> Self {
+        let stopped_ms = applied.state.clock_ms.max(applied.archive.fired().due_ms);
+        let skew_ms = applied.state.clock_skew_ms.max(stopped_ms - now.wall_ms);
         Self { anchor_ms: anchor_ms(now), skew_ms }
     }
 }
 
 impl Shard {
+    /// Logs the sum of the steps, unless that is what has been applied.
+    pub(super) fn log_skew(&mut self, cx: &Context) {
+        if self.clock.skew_ms != self.applied.state.clock_skew_ms {
+            self.log_control(&Control::ClockSkew(self.clock.skew_ms), cx);
+        }
+    }
+
     /// The time on the shard's clock. This may log a record, so it comes before any reservation.
     pub(super) fn clock_ms(&mut self, cx: &Context) -> i64 {
         let step_ms = anchor_ms(cx.now) - self.clock.anchor_ms;

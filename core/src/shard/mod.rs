@@ -98,7 +98,7 @@ impl Shard {
             staged: Staged::default(),
             leases: Leases::resume(&applied.state, cx.now.monotonic),
             decided: applied.state.ledger.clone(),
-            clock: Clock::resume(applied.state.clock_skew_ms, cx.now),
+            clock: Clock::resume(&applied, cx.now),
             scheduler: Scheduler::resume(applied.archive.fired()),
             checks: Checks::default(),
             courier: Courier::default(),
@@ -109,6 +109,7 @@ impl Shard {
             applied,
         };
         shard.checks.plan(&shard.decided);
+        shard.log_skew(cx);
         shard.report_usage(cx);
         shard
     }
@@ -379,9 +380,7 @@ impl Shard {
                 retry => self.go_on(retry, cx),
             }
         }
-        if self.clock.skew_ms != self.applied.state.clock_skew_ms {
-            self.log_control(&Control::ClockSkew(self.clock.skew_ms), cx);
-        }
+        self.log_skew(cx);
         self.reconcile(cx);
     }
 

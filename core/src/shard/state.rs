@@ -68,6 +68,9 @@ pub(super) struct State {
     pub(super) locks: Map<(GroupId, QueueKey), Arc<str>>,
     pub(super) clock_skew_ms: i64,
     pub(super) ledger: Ledger,
+    /// The shard's clock when the last entry was made.
+    #[serde(default)]
+    pub(super) clock_ms: i64,
 }
 
 /// How far one group is in one topic.
@@ -148,6 +151,7 @@ impl Applied {
                 effects.changed.extend(self.archive.add(span, &record));
             }
         }
+        self.state.clock_ms = committed.entry.wall_ms() + self.state.clock_skew_ms;
     }
 
     fn apply_control(&mut self, control: Control, wall_ms: i64, effects: &mut Effects) {
