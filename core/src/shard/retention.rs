@@ -222,7 +222,7 @@ impl Shard {
             live_bytes + halves.clone().map(|(_, half)| u64::from(half.record_len)).sum::<u64>();
         let would_halve = 2 * (live_bytes + BLOCK_BYTES as u64) <= segment.stored_bytes
             && !self.room.is_exhausted();
-        if live_bytes > 0 && !would_halve {
+        if live_bytes > 0 && !would_halve || self.applied.archive.may_hide_live_records(segment) {
             return Step::NextSegment;
         }
         let archive = &mut self.applied.archive;

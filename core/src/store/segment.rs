@@ -23,6 +23,9 @@ pub(crate) struct Extent {
     pub(super) timers: Option<(TimerKey, TimerKey)>,
     pub(super) timer_bytes: u64,
     pub(super) layout: Layout,
+    /// How many rows its index lacks, since it was rebuilt from a damaged file.
+    #[serde(default)]
+    pub(super) lost_rows: u32,
 }
 
 impl Extent {

@@ -12,6 +12,7 @@ use super::index::MemoryIndex;
 use super::scan::{Found, Scan};
 use super::script::{Disk, Outcome, Task, write_synced};
 use super::segment::{Index, Segment};
+use super::table::Layout;
 use super::{Archive, Extent, Unreadable};
 use crate::Moment;
 use crate::disk::{DiskOp, FileName};
@@ -123,6 +124,15 @@ impl Archive {
         let covered = self.upkeep.stored_at[0] >= extent.end;
         self.upkeep.wants_both |= !covered;
         covered && !self.segment(extent.base).uncut
+    }
+
+    /// Whether a segment may hold what is still needed and its index does not list. Its file must
+    /// then stay, for an operator to repair.
+    pub(crate) fn may_hide_live_records(&self, extent: &Extent) -> bool {
+        let mut queues = self.stored.queues.iter();
+        extent.lost_rows > 0
+            && (extent.timers.is_some_and(|(_, last)| last > self.stored.fired)
+                || queues.any(|(key, it)| it.from < extent.end && !self.offsets(*key).is_empty()))
     }
 
     pub(crate) fn deadline(&self) -> Option<Moment> {
@@ -262,7 +272,10 @@ impl Archive {
             Some(failure) => Index::Unreadable(failure, now + RETRY_AFTER),
             None => {
                 Mark::IndexRebuilt.hit();
-                if rebuild.index.layout().rows != extent.layout.rows {
+                let rows = |layout: Layout| layout.rows.iter().sum::<u32>();
+                segment.extent.lost_rows = (extent.lost_rows + rows(extent.layout))
+                    .saturating_sub(rows(rebuild.index.layout()));
+                if segment.extent.lost_rows > 0 {
                     tracing::error!(
                         "{} is damaged: some of its messages or timers are lost",
                         extent.file(home)
