@@ -10,8 +10,8 @@ use crate::context::Context;
 use crate::message::{Notable, key_hash};
 use crate::operation::{Answer, Inspect, Refusal, Search};
 use crate::store::{
-    Archive, Fetch, KeySearch, Placement, QueueKey, Reader, Seek, Stored, Target, Unreadable,
-    Waiter,
+    Archive, Fetch, KeySearch, Placement, QueueKey, Reader, Seek, Stored, Target, TimerKey,
+    Unreadable, Waiter,
 };
 
 /// A reply must fit a frame, and one message always does.
@@ -88,6 +88,9 @@ impl Inspecting {
 pub(super) struct Searching {
     search: Box<Search>,
     keys: KeySearch,
+    /// The archive's epoch when the search last began, and how far timers had fired. One that fires
+    /// later is shown as it was then, since its copy is not among the candidates.
+    began: Option<(u64, TimerKey)>,
     fetch: Option<Fetch>,
 }
 
@@ -100,7 +103,7 @@ impl Searching {
             search.times_ms.clone(),
             candidates,
         );
-        Self { search, keys, fetch: None }
+        Self { search, keys, began: None, fetch: None }
     }
 }
 
@@ -120,6 +123,8 @@ impl Shard {
                     break records;
                 }
             }
+            searching.began.take_if(|(epoch, _)| *epoch != archive.epoch());
+            searching.began.get_or_insert((archive.epoch(), archive.fired()));
             let mut spans = ready!(searching.keys.poll(archive, &mut cx.reader(waiter)))?;
             let mut bytes = 0;
             let fitting = spans.iter().take_while(|span| {
@@ -129,11 +134,10 @@ impl Shard {
             spans.truncate(fitting.count().max(1));
             searching.fetch = Some(archive.fetch(spans, &mut cx.reader(waiter)));
         };
-        let search = &searching.search;
+        let (search, fired) = (&searching.search, searching.began.unwrap_or_default().1);
         let is_found = |record: &Bytes| {
             let stored = Stored::read(record);
-            let is_pending =
-                stored.timer_key().is_some_and(|key| key > self.applied.archive.fired());
+            let is_pending = stored.timer_key().is_some_and(|key| key > fired);
             stored.topic == search.topic
                 && (is_pending || stored.placement == Placement::Queue && self.is_kept(&stored, cx))
                 && Notable::find(stored.message.properties)
