@@ -91,10 +91,12 @@ impl Shard {
     /// Starts on the next move that is committed and not confirmed.
     pub(super) fn send_outbox(&mut self, cx: &mut Context) {
         self.courier.not_before.take_if(|at| *at <= cx.now.monotonic);
+        // After a restart, the shard that a move is for may still be recovering.
         while !self.courier.is_busy
             && self.courier.not_before.is_none()
             && let Some((&sequence, moving)) = self.decided.outbox.first_key_value()
             && self.applied.state.ledger.outbox.contains_key(&sequence)
+            && cx.usage.iter().all(Option::is_some)
         {
             self.courier.is_busy = true;
             self.read_for_move(sequence, Reading::of_one(moving.queue, moving.offset), cx);
