@@ -15,10 +15,8 @@ fn assert_passed(summary: &Summary) {
 
 #[test]
 fn the_first_seeds_pass_and_reach_every_mark() {
-    // The later marks need timers, transactions, retries and pops, which no workload has. Few seeds
-    // are long enough for a member to time out, so the partition drill sees to that one.
-    let marks = Mark::iter().take_while(|&mark| mark != Mark::SegmentCompacted);
-    let mut unreached: Vec<_> = marks.filter(|&mark| mark != Mark::MemberTimedOut).collect();
+    // Few seeds are long enough for a member to time out, so the partition drill sees to that one.
+    let mut unreached: Vec<_> = Mark::iter().filter(|&mark| mark != Mark::MemberTimedOut).collect();
     let summary = Summary::of((SEEDS.start..5 * SEEDS.end).map_while(|seed| {
         let report = (SEEDS.contains(&seed) || !unreached.is_empty()).then(|| swarm(seed))?;
         unreached.retain(|mark| report.marks[&mark.to_string()] == 0);

@@ -1,22 +1,27 @@
 //! The checkers can fail: each bug that is planted in the core is caught.
 
 use gantry_core::probe::Bug;
-use gantry_sim::{Rule, Scenario, run, shrink};
+use gantry_sim::{Report, Rule, Scenario, run, shrink};
 use strum::IntoEnumIterator;
 
 use crate::{SEEDS, swarm};
+
+/// A dead letter is stored twice only after a crash in the instant between two shards' writes, which
+/// takes the swarm hundreds of seeds. That bug gets a scenario that is made of such instants.
+fn attempt(bug: Bug, seed: u64) -> Report {
+    let moves = include_str!("../regressions/dead-letter-for-a-recovering-shard.toml");
+    if bug == Bug::MoveTwice { run(&Scenario::parse(moves).unwrap(), seed) } else { swarm(seed) }
+}
 
 /// `--nocapture` shows how many seeds each one took.
 #[test]
 fn the_swarm_catches_every_planted_bug() {
     let is_missed = |&bug: &Bug| {
         Bug::plant(Some(bug));
-        let caught = SEEDS.clone().find_map(|seed| Some((seed, swarm(seed).violation?)));
+        let caught = SEEDS.clone().find_map(|seed| Some((seed, attempt(bug, seed).violation?)));
         caught.inspect(|(seed, violation)| println!("{bug}: seed {seed}, {violation}")).is_none()
     };
-    // The rest need timers, transactions, retries and pops, which no workload has.
-    let within_reach = Bug::iter().take_while(|&bug| bug != Bug::ForgetFiredTimers);
-    assert_eq!(Vec::from_iter(within_reach.filter(is_missed)), []);
+    assert_eq!(Vec::from_iter(Bug::iter().filter(is_missed)), []);
 }
 
 #[test]
