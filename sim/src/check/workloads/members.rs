@@ -98,11 +98,12 @@ impl Book {
         let known: Vec<_> = self.members.known(at, arrived).collect();
         let is_listed = |client| list.consumer_id_list.contains(&self.spec.client_name(client));
         let (narrow, wide, elsewhere) = (0, 1, 3);
+        let shows_outdone = known.contains(&wide) && is_listed(narrow);
+        let has_queues =
+            self.members.is_known(at, arrived) && ![narrow, elsewhere].contains(&at.client);
+        let shows_stranger = has_queues && is_listed(elsewhere);
         ensure!(
-            !(known.contains(&wide) && is_listed(narrow))
-                && !(self.members.is_known(at, arrived)
-                    && ![narrow, elsewhere].contains(&at.client)
-                    && is_listed(elsewhere)),
+            !shows_outdone && !shows_stranger,
             NothingSkipped,
             "{} is to share its queues with {:?}",
             self.spec.client_name(at.client),
