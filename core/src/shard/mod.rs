@@ -214,6 +214,9 @@ impl Shard {
         }
         self.log.turn(cx.now, !self.room.is_full(), &mut cx.disk);
         self.applied.archive.turn(cx.now.monotonic, &mut cx.disk);
+        if !self.applied.archive.has_upkeep() {
+            self.retention.upkeep_ran_dry(cx.now.monotonic);
+        }
         self.room.turn(self.log.end(), cx.now.monotonic, &mut cx.disk);
         self.report_usage(cx);
     }

@@ -80,6 +80,13 @@ impl Retention {
         self.waits_for.take_if(|wait| *wait == WaitsFor::Upkeep);
     }
 
+    /// No upkeep is left to wait for: what was queued has turned out to be needless.
+    pub(super) fn upkeep_ran_dry(&mut self, now: Moment) {
+        if self.waits_for == Some(WaitsFor::Upkeep) {
+            self.give_up(now);
+        }
+    }
+
     pub(super) fn committed(&mut self, position: u64) {
         self.waits_for.take_if(|wait| matches!(wait, WaitsFor::Commit(end) if *end <= position));
     }

@@ -135,6 +135,11 @@ impl Archive {
                 || queues.any(|(key, it)| it.from < extent.end && !self.offsets(*key).is_empty()))
     }
 
+    /// Whether some upkeep will end, as of the last [`turn`](Self::turn).
+    pub(crate) fn has_upkeep(&self) -> bool {
+        self.upkeep.busy.is_some() || self.upkeep.retry_at.is_some()
+    }
+
     pub(crate) fn deadline(&self) -> Option<Moment> {
         self.upkeep.retry_at
     }
