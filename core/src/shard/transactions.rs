@@ -187,9 +187,11 @@ impl Shard {
     /// nothing to show, it is put off and does not count.
     pub(super) fn check(&mut self, locator: u64, asking: Option<(Peer, Bytes)>, cx: &mut Context) {
         self.checks.in_flight -= 1;
-        let next_ms =
-            clock::after(self.clock_ms(cx), cx.config.delivery.transaction_check_interval);
-        let Some(half) = self.decided.halves.get(&locator) else { return };
+        let clock_ms = self.clock_ms(cx);
+        let next_ms = clock::after(clock_ms, cx.config.delivery.transaction_check_interval);
+        // A check that was on its way when the log dropped its records has been started again.
+        let is_due = |half: &&Half| half.check_ms.is_some_and(|at| at <= clock_ms);
+        let Some(half) = self.decided.halves.get(&locator).filter(is_due) else { return };
         let Some((producer, record)) = asking else {
             self.checks.due.insert((next_ms, locator));
             return;
