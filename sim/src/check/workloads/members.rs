@@ -31,6 +31,15 @@ struct Member {
     until: Moment,
 }
 
+#[derive(Debug)]
+struct MemberPull {
+    queue: usize,
+    /// Those that it may have gone through, which have no end until it is answered.
+    offsets: Range<u64>,
+    /// How often it may have.
+    passes: u32,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Members {
     connected: BTreeMap<LinkId, Member>,
@@ -38,9 +47,8 @@ pub(super) struct Members {
     delivered: BTreeSet<(usize, u64)>,
     /// Those that one has passed over, each with another client that was a member then, and when.
     passed: BTreeMap<(usize, u64, usize), Moment>,
-    /// The queue of each member's pull and the offsets that it may have gone through, by connection
-    /// and number.
-    pulls: BTreeMap<(LinkId, i32), (usize, Range<u64>)>,
+    /// By connection and number.
+    pulls: BTreeMap<(LinkId, i32), MemberPull>,
 }
 
 impl Members {
@@ -61,7 +69,14 @@ impl Members {
     }
 
     pub(super) fn pulling(&mut self, at: At, opaque: i32, queue: usize, offsets: Range<u64>) {
-        self.pulls.insert((at.link, opaque), (queue, offsets));
+        let passes = self.pulls.get(&(at.link, opaque)).map_or(1, |pull| pull.passes);
+        self.pulls.insert((at.link, opaque), MemberPull { queue, offsets, passes });
+    }
+
+    /// A pull whose client was behind with reading is carried out again once it has caught up.
+    pub(super) fn caught_up(&mut self, link: LinkId) {
+        let own = self.pulls.range_mut((link, 0)..=(link, i32::MAX)).map(|(_, pull)| pull);
+        own.filter(|pull| pull.offsets.end == u64::MAX).for_each(|pull| pull.passes += 1);
     }
 
     pub(super) fn pulled(
@@ -118,8 +133,9 @@ impl Book {
         let Some(receipt) = &parcel.receipt else { return Ok(()) };
         let pulls = self.members.pulls.values();
         let over =
-            pulls.filter(|(queue, it)| *queue == receipt.queue && it.contains(&receipt.offset));
-        let (copies, passes) = (parcel.dues[&(Station::Dead, 0)].seen as usize, over.count());
+            pulls.filter(|it| it.queue == receipt.queue && it.offsets.contains(&receipt.offset));
+        let (copies, passes) =
+            (parcel.dues[&(Station::Dead, 0)].seen, over.map(|it| it.passes).sum());
         ensure!(
             copies <= passes,
             DuplicatesExplained,

@@ -121,6 +121,9 @@ impl Workloads {
         let Some(line) = self.lines.get_mut(&link) else { return };
         self.books[line.book].upsets += u32::from(line.unsent_bytes >= self.swamped_bytes);
         line.unsent_bytes -= len;
+        if line.unsent_bytes == 0 {
+            self.books[line.book].members.caught_up(link);
+        }
     }
 
     /// The broker's wall clock is now this one, after a step of `by_ms`.
