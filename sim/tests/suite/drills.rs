@@ -16,7 +16,9 @@ fn assert_passed(summary: &Summary) {
 #[test]
 fn the_first_seeds_pass_and_reach_every_mark() {
     // Few seeds are long enough for a member to time out, so the partition drill sees to that one.
-    let mut unreached: Vec<_> = Mark::iter().filter(|&mark| mark != Mark::MemberTimedOut).collect();
+    // A repeated move is as rare, and has a scenario too.
+    let elsewhere = [Mark::MemberTimedOut, Mark::MoveRepeated];
+    let mut unreached: Vec<_> = Mark::iter().filter(|mark| !elsewhere.contains(mark)).collect();
     let summary = Summary::of((SEEDS.start..5 * SEEDS.end).map_while(|seed| {
         let report = (SEEDS.contains(&seed) || !unreached.is_empty()).then(|| swarm(seed))?;
         unreached.retain(|mark| report.marks[&mark.to_string()] == 0);
@@ -81,6 +83,13 @@ fn a_partition_makes_producers_send_again_and_members_time_out() {
     let Report { marks, counts, .. } = drill("partition");
     assert!(counts.duplicated.contains_key(&Cause::SendRetried));
     assert!(marks["member-timed-out"] > 0);
+}
+
+#[test]
+fn a_move_that_a_crash_repeats_is_stored_once() {
+    let report = run(&Scenario::parse(crate::MOVES).unwrap(), 0);
+    assert_eq!(report.violation, None);
+    assert!(report.marks["move-repeated"] > 0);
 }
 
 #[test]

@@ -4,13 +4,10 @@ use gantry_core::probe::Bug;
 use gantry_sim::{Report, Rule, Scenario, run, shrink};
 use strum::IntoEnumIterator;
 
-use crate::{SEEDS, swarm};
+use crate::{MOVES, SEEDS, swarm};
 
-/// A dead letter is stored twice only after a crash in the instant between two shards' writes, which
-/// takes the swarm hundreds of seeds. That bug gets a scenario that is made of such instants.
 fn attempt(bug: Bug, seed: u64) -> Report {
-    let moves = include_str!("../regressions/dead-letter-for-a-recovering-shard.toml");
-    if bug == Bug::MoveTwice { run(&Scenario::parse(moves).unwrap(), seed) } else { swarm(seed) }
+    if bug == Bug::MoveTwice { run(&Scenario::parse(MOVES).unwrap(), seed) } else { swarm(seed) }
 }
 
 /// `--nocapture` shows how many seeds each one took.
