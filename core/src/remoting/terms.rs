@@ -24,7 +24,7 @@ pub(super) fn delay(
     let relative_ms = seconds_as_ms.or(number("TIMER_DELAY_MS", notable.delay_ms)?);
     let (wait_ms, delay) = match (relative_ms, number("TIMER_DELIVER_MS", notable.deliver_ms)?) {
         (Some(wait_ms), _) => (wait_ms, Delay::For(Duration::from_millis(wait_ms.max(0) as u64))),
-        (None, Some(at_ms)) => (at_ms.saturating_sub(now_ms), Delay::UntilMs(at_ms)),
+        (None, Some(at_ms)) => (at_ms.saturating_sub(now_ms), Delay::UntilMs(at_ms.max(0))),
         (None, None) => return Ok(None),
     };
     if wait_ms > MAX_DELAY.as_millis() as i64 {
@@ -32,7 +32,8 @@ pub(super) fn delay(
             "a delay of {wait_ms} ms is over the limit of 366 days"
         )));
     }
-    Ok((wait_ms > 0).then_some(delay))
+    // An instant that has passed still holds for a half message, should the clock be set back.
+    Ok((wait_ms > 0 || notable.is_transactional && relative_ms.is_none()).then_some(delay))
 }
 
 /// Whether the message has a timer that its producer may want to recall.

@@ -59,7 +59,8 @@ impl Inspecting {
         }
         let offsets = archive.offsets(self.queue);
         let first = self.candidate.or(found.map(|row| row.offset)).unwrap_or(self.end);
-        let first = first.max(offsets.start);
+        // Retention, or the deletion of the topic, may have overtaken the search.
+        let first = first.clamp(offsets.start, offsets.end);
         // An index that was rebuilt from a damaged segment has gaps, and one may hide the answer.
         if matches!(self.question, Inspect::FirstAt(_) | Inspect::LastAt(_))
             && first > offsets.start

@@ -29,6 +29,16 @@ impl Disk {
         }
     }
 
+    pub(crate) fn files(&self) -> impl Iterator<Item = (FileName, Vec<u8>)> {
+        self.files.iter().map(|(name, file)| (*name, file.borrow().bytes.clone()))
+    }
+
+    /// Adds a file that is durable.
+    pub(crate) fn put(&mut self, name: FileName, bytes: Vec<u8>) {
+        self.files.insert(name, Rc::new(RefCell::new(File { synced: bytes.clone(), bytes })));
+        self.synced = self.files.clone();
+    }
+
     /// The size of the files that hold messages.
     pub(crate) fn log_bytes(&self) -> usize {
         let logs = self

@@ -1,8 +1,10 @@
 //! Short stories about one worker, on a virtual clock and a disk that forgets all it may.
 
+mod clocks;
 mod disk;
 mod new_groups;
 mod overload;
 mod power_cuts;
+mod released_format;
 mod retention;
 mod rig;

@@ -3,12 +3,10 @@
 use std::time::Duration;
 
 use gantry_core::Config;
-use gantry_core::client::calls::{self, Call};
+use gantry_core::client::calls;
 use gantry_core::config::Sizes;
-use gantry_core::wire::FrameWriter;
-use gantry_core::wire::code::request;
 
-use crate::rig::{HOUR, Rig, queue, send, tiny};
+use crate::rig::{HOUR, Rig, put_topic, queue, send, tiny};
 
 const DAY: Duration = Duration::from_hours(24);
 const MINUTE: Duration = Duration::from_secs(60);
@@ -25,18 +23,6 @@ fn fill(rig: &mut Rig, topic: &str, messages: usize) {
 fn skip(rig: &mut Rig, span: Duration) {
     rig.cut_power(span, usize::MAX);
     rig.wait(MINUTE);
-}
-
-fn put_topic(topic: &'static str, attributes: &'static str) -> impl Call {
-    (request::PUT_TOPIC, move |frame: FrameWriter| {
-        frame
-            .text("topic", topic)
-            .number("readQueueNums", 1)
-            .number("writeQueueNums", 1)
-            .number("perm", 6)
-            .text("attributes", attributes)
-            .end();
-    })
 }
 
 #[test]
@@ -111,6 +97,18 @@ fn a_timer_whose_queue_was_taken_away_fires_into_another() {
     rig.succeed(calls::put_topic("T", 2));
     rig.wait(MINUTE);
     assert_eq!(rig.contents(&queue("T", 1)).len(), 1);
+}
+
+#[test]
+fn a_search_that_the_deletion_of_its_topic_overtakes_finds_it_empty() {
+    let (mut rig, queue) = (Rig::new(tiny()), queue("T", 0));
+    fill(&mut rig, "T", 40);
+    rig.disk_steps = 0;
+    let search = rig.ask(calls::search_offset(&queue, i64::MAX));
+    rig.ask(calls::delete_topic("T"));
+    rig.disk_steps = usize::MAX;
+    rig.run();
+    assert_eq!(rig.reply_to(search).unwrap().offset().unwrap(), 0);
 }
 
 #[test]

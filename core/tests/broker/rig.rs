@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use gantry_core::client::Reply;
 use gantry_core::client::calls::{self, Call};
 use gantry_core::config::Sizes;
 use gantry_core::disk::{DiskOp, DiskTicket};
 use gantry_core::wire::body::{MessageQueue, Subscription};
+use gantry_core::wire::code::request;
 use gantry_core::wire::{Frame, FrameWriter, Head, Record, frame_len};
 use gantry_core::{Config, ConnectionId, Input, Moment, Now, Output, Service, Worker, WorkerId};
 
@@ -42,17 +43,30 @@ pub(crate) fn send<'a>(queue: &'a MessageQueue, properties: &'a str, body: &'a s
     calls::Send { group: "P", queue, born_ms: 0, sys_flag: 0, properties, batch: false, body }
 }
 
+/// Makes a topic of one queue.
+pub(crate) fn put_topic(topic: &'static str, attributes: &'static str) -> impl Call {
+    (request::PUT_TOPIC, move |frame: FrameWriter| {
+        frame
+            .text("topic", topic)
+            .number("readQueueNums", 1)
+            .number("writeQueueNums", 1)
+            .number("perm", 6)
+            .text("attributes", attributes)
+            .end();
+    })
+}
+
 pub(crate) struct Rig {
     pub(crate) disk: Disk,
     /// How many more operations the disk will do. It stalls after that.
     pub(crate) disk_steps: usize,
     pub(crate) is_paused: bool,
     config: Arc<Config>,
-    now: Now,
+    pub(crate) now: Now,
     worker: Worker,
     stalled: VecDeque<(DiskTicket, DiskOp)>,
     received: BytesMut,
-    replies: BTreeMap<i32, Reply>,
+    replies: BTreeMap<i32, Bytes>,
     last_opaque: i32,
 }
 
@@ -121,7 +135,20 @@ impl Rig {
     }
 
     pub(crate) fn reply_to(&mut self, opaque: i32) -> Option<Reply> {
-        self.replies.remove(&opaque)
+        self.replies.remove(&opaque).map(Reply::new)
+    }
+
+    pub(crate) fn call_for_frame(&mut self, call: impl Call) -> Bytes {
+        let opaque = self.ask(call);
+        self.replies.remove(&opaque).unwrap()
+    }
+
+    /// Sends a message, and returns its locator and the offset in the reply.
+    pub(crate) fn store(&mut self, send: impl Call) -> (u64, u64) {
+        let reply = self.call_for_frame(send);
+        let reply = Frame::parse(&reply).unwrap();
+        let locator = u64::from_str_radix(&reply.text("msgId").unwrap()[16..], 16).unwrap();
+        (locator, reply.number("queueOffset").unwrap())
     }
 
     pub(crate) fn succeed(&mut self, call: impl Call) {
@@ -187,7 +214,7 @@ impl Rig {
                 while let Some(len) = frame_len(&self.received).unwrap() {
                     let frame = self.received.split_to(len).freeze();
                     let opaque = Frame::parse(&frame).unwrap().head.opaque;
-                    self.replies.insert(opaque, Reply::new(frame));
+                    self.replies.insert(opaque, frame);
                 }
             }
             Output::Pause(_) => self.is_paused = true,
