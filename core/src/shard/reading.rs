@@ -78,10 +78,14 @@ impl Reading {
                     return Poll::Ready(self.finish(records).map(Some).inspect_err(report));
                 }
                 Mark::ReadOvertaken.hit();
+                self.start_over();
             }
-            if std::mem::replace(&mut self.epoch, archive.epoch()) != archive.epoch() {
-                (self.next, self.picked_bytes, self.seek) = (self.from, 0, None);
-                self.picked.clear();
+            // Not for any change of the archive: a long reading would never end while retention works.
+            let epoch = std::mem::replace(&mut self.epoch, archive.epoch());
+            if epoch != self.epoch
+                && !self.picked.iter().all(|row| archive.is_in_place(row.span(), epoch))
+            {
+                self.start_over();
             }
             let offsets = archive.offsets(self.queue);
             if self.from < offsets.start || self.from > offsets.end {
@@ -91,6 +95,11 @@ impl Reading {
             self.fetch =
                 Some(archive.fetch(self.picked.iter().map(|row| row.span()).collect(), reader));
         }
+    }
+
+    fn start_over(&mut self) {
+        (self.next, self.picked_bytes, self.seek) = (self.from, 0, None);
+        self.picked.clear();
     }
 
     fn pick(

@@ -129,6 +129,12 @@ impl Archive {
         self.epoch
     }
 
+    /// Whether a record that was at `span` in `epoch` still is.
+    pub(crate) fn is_in_place(&self, span: Span, epoch: u64) -> bool {
+        let segment = self.segment(span.position);
+        segment.extent.base <= span.position && segment.since_epoch <= epoch
+    }
+
     /// The offsets that a queue holds.
     pub(crate) fn offsets(&self, queue: QueueKey) -> Range<u64> {
         self.stored.queues.get(&queue).map_or(0..0, |queue| queue.min..queue.max)
@@ -219,7 +225,11 @@ impl Archive {
                 self.upkeep.take_compacted_index(&extent).map_or(Index::File, Index::Memory);
             self.stored.sealed.insert(
                 number,
-                Segment { next_timer: old.next_timer, ..Segment::new(extent, index) },
+                Segment {
+                    next_timer: old.next_timer,
+                    since_epoch: self.epoch + 1,
+                    ..Segment::new(extent, index)
+                },
             );
             self.upkeep.index_changed(base);
         } else if let Some(next) = old.next_timer {

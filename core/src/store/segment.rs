@@ -66,6 +66,9 @@ pub(super) struct Segment {
     /// An attempt to compact it met damage, which must stay where readers are told of it.
     #[serde(skip)]
     pub(super) is_damaged: bool,
+    /// The archive's epoch when it took the place of an earlier generation.
+    #[serde(skip)]
+    pub(super) since_epoch: u64,
     /// None of its timers that have yet to fire comes before this one.
     #[serde(skip)]
     pub(super) next_timer: Option<TimerKey>,
@@ -85,7 +88,14 @@ pub(super) enum Index {
 
 impl Segment {
     pub(super) fn new(extent: Extent, index: Index) -> Self {
-        Self { extent, index, uncut: extent.generation == 0, is_damaged: false, next_timer: None }
+        Self {
+            extent,
+            index,
+            uncut: extent.generation == 0,
+            is_damaged: false,
+            since_epoch: 0,
+            next_timer: None,
+        }
     }
 
     pub(super) fn empty(base: u64, generation: u16) -> Self {
