@@ -90,6 +90,10 @@ pub(crate) enum ShardOp {
         locator: u64,
         producer: Option<Peer>,
     },
+    Checked {
+        locator: u64,
+        was_sent: bool,
+    },
     /// How an append from this shard's outbox went.
     Moved {
         sequence: u64,
@@ -346,8 +350,8 @@ pub(crate) struct Interest {
 pub(crate) enum Push {
     /// Share out this group's queues again.
     Rebalance(Arc<str>),
-    /// Decide on this half message, which is in wire form.
-    Check { message: Bytes, token: u64 },
+    /// Decide on this half message, which is in wire form. Its shard hears whether that was sent.
+    Check { message: Bytes, token: u64, shard: u8, locator: u64 },
     /// The reply, in wire form, to a request that it sent. The caller hears whether it was taken.
     Reply(Caller, Bytes),
 }

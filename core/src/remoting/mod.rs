@@ -198,16 +198,13 @@ impl Front {
     }
 
     pub(crate) fn push(&mut self, id: ConnectionId, push: Push, cx: &mut Context) {
-        // A client that is not reading gets no more. It rebalances by its timer, and is asked again.
-        match (self.connections.get_mut(&id).filter(|connection| !connection.is_swamped(cx)), push)
-        {
-            (Some(connection), push) => {
-                connection.push(push, cx);
-                connection.note_change(id, &mut self.changed, cx);
-            }
-            (None, Push::Reply(caller, _)) => push::undeliverable(caller, cx),
-            (None, _) => {}
-        }
+        let is_reading =
+            |connection: &&mut Box<Connection>| !connection.hung_up && !connection.is_swamped(cx);
+        let Some(connection) = self.connections.get_mut(&id).filter(is_reading) else {
+            return push::dropped(&push, cx);
+        };
+        connection.push(push, cx);
+        connection.note_change(id, &mut self.changed, cx);
     }
 
     pub(crate) fn can_resume(&self) -> bool {

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::Connection;
 use crate::context::Context;
 use crate::message::Notable;
-use crate::operation::{Answer, Caller, Push, Receipt, Refusal};
+use crate::operation::{Answer, Caller, Push, Receipt, Refusal, ShardOp};
 use crate::wire::code::{reply, request};
 use crate::wire::{FrameWriter, Head, OffsetId, Record};
 use crate::{Map, Moment};
@@ -54,7 +54,19 @@ impl Calls {
     }
 }
 
-pub(super) fn undeliverable(caller: Caller, cx: &mut Context) {
+/// Tells whoever wanted a client to get `push` that it will not.
+pub(super) fn dropped(push: &Push, cx: &mut Context) {
+    match *push {
+        Push::Reply(caller, _) => undeliverable(caller, cx),
+        Push::Check { shard, locator, .. } => {
+            cx.post.ask_shard(shard, ShardOp::Checked { locator, was_sent: false })
+        }
+        // The client also rebalances by its timer.
+        Push::Rebalance(_) => {}
+    }
+}
+
+fn undeliverable(caller: Caller, cx: &mut Context) {
     cx.post.answer(
         caller,
         Err(Refusal::Failed("the client that waits for the reply did not take it".into())),
@@ -62,7 +74,7 @@ pub(super) fn undeliverable(caller: Caller, cx: &mut Context) {
 }
 
 impl Connection {
-    pub(super) fn push(&mut self, push: Push, cx: &Context) {
+    pub(super) fn push(&mut self, push: Push, cx: &mut Context) {
         let oneway = |code| Head::request(code, 0).oneway().by_broker();
         match push {
             Push::Rebalance(group) => {
@@ -70,7 +82,8 @@ impl Connection {
                     .text("consumerGroup", &*group)
                     .end();
             }
-            Push::Check { message, token } => {
+            Push::Check { message, token, shard, locator } => {
+                cx.post.ask_shard(shard, ShardOp::Checked { locator, was_sent: true });
                 let record = parsed(&message);
                 let (id, topic) =
                     (Notable::find(record.properties).unique_key.unwrap_or_default(), record.topic);

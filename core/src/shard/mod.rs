@@ -159,6 +159,7 @@ impl Shard {
                 self.end_transaction(caller, &decision, cx)
             }
             ShardOp::Check { locator, producer } => self.producer_found(locator, producer, cx),
+            ShardOp::Checked { locator, was_sent } => self.checked(locator, was_sent, cx),
             ShardOp::Moved { sequence, succeeded } => self.moved(sequence, succeeded, cx),
             ShardOp::Release(peer) => self.release_held(peer, cx),
         }

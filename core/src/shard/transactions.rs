@@ -151,14 +151,9 @@ impl Shard {
                 return;
             }
             self.checks.due.pop_first();
-            if let Some(half) = self
-                .decided
-                .halves
-                .get(&locator)
-                .filter(|half| half.check_ms.is_some_and(|at| at <= clock_ms))
-            {
-                self.checks.in_flight += 1;
+            if let Some(half) = self.due_half(locator, clock_ms) {
                 let producer_group = half.producer_group.clone();
+                self.checks.in_flight += 1;
                 cx.post.ask_coordinator(CoordinatorOp::FindProducer {
                     producer_group,
                     shard: self.number,
@@ -183,35 +178,45 @@ impl Shard {
         }
     }
 
-    /// Asks a producer about a half message whose record has been read. With nobody to ask, or
-    /// nothing to show, it is put off and does not count.
+    /// Asks a producer about a half message whose record has been read, if there are both.
     pub(super) fn check(&mut self, locator: u64, asking: Option<(Peer, Bytes)>, cx: &mut Context) {
+        let clock_ms = self.clock_ms(cx);
+        let Some((half, (producer, record))) = self.due_half(locator, clock_ms).zip(asking) else {
+            return self.checked(locator, false, cx);
+        };
+        let (checks, token) = ((half.checks + 1).to_string(), half.token.into());
+        let half = Stored::read(&record).message;
+        let properties =
+            with_properties(half.properties, &[("TRANSACTION_CHECK_TIMES", checks.as_bytes())]);
+        let message = Record { queue_offset: token, properties: &properties, ..half }.to_bytes();
+        cx.post.push(producer, Push::Check { message, token, shard: self.number, locator });
+    }
+
+    /// Ends a check. It counts only if it `was_sent` to a producer, and is otherwise put off.
+    pub(super) fn checked(&mut self, locator: u64, was_sent: bool, cx: &Context) {
         self.checks.in_flight -= 1;
         let clock_ms = self.clock_ms(cx);
-        let next_ms = clock::after(clock_ms, cx.config.delivery.transaction_check_interval);
-        // A check that was on its way when the log dropped its records has been started again.
-        let is_due = |half: &&Half| half.check_ms.is_some_and(|at| at <= clock_ms);
-        let Some(half) = self.decided.halves.get(&locator).filter(is_due) else { return };
-        let Some((producer, record)) = asking else {
-            self.checks.due.insert((next_ms, locator));
-            return;
-        };
-        let (checks, token) = (half.checks + 1, half.token.into());
-        let next_ms = (checks < cx.config.delivery.transaction_checks).then_some(next_ms);
-        if next_ms.is_none() {
+        let Some(half) = self.due_half(locator, clock_ms) else { return };
+        let is_last = was_sent && half.checks + 1 >= cx.config.delivery.transaction_checks;
+        if is_last {
             Mark::ChecksRanOut.hit();
-            tracing::warn!(locator, group = ?half.producer_group, "asking about a transaction for the last time; it is kept until decided");
+            tracing::warn!(locator, group = ?half.producer_group, "asked about a transaction for the last time; it is kept until decided");
         }
-        self.post(Posting::HalfChecked { locator, next_ms }, cx);
+        let next_ms = (!is_last)
+            .then(|| clock::after(clock_ms, cx.config.delivery.transaction_check_interval));
         self.checks.due.extend(next_ms.map(|next_ms| (next_ms, locator)));
+        if was_sent {
+            self.post(Posting::HalfChecked { locator, next_ms }, cx);
+        }
+    }
 
-        let half = Stored::read(&record).message;
-        let properties = with_properties(
-            half.properties,
-            &[("TRANSACTION_CHECK_TIMES", checks.to_string().as_bytes())],
-        );
-        let message = Record { queue_offset: token, properties: &properties, ..half }.to_bytes();
-        cx.post.push(producer, Push::Check { message, token });
+    /// A check that was on its way when the log dropped its records has been started again, so the
+    /// half message may have been asked about since.
+    fn due_half(&self, locator: u64, clock_ms: i64) -> Option<&Half> {
+        self.decided
+            .halves
+            .get(&locator)
+            .filter(|half| half.check_ms.is_some_and(|at| at <= clock_ms))
     }
 
     fn decide(&mut self, locator: u64, cx: &Context) {
