@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use gantry_core::client::Error;
-use gantry_core::wire::code::{reply, request};
-use gantry_core::wire::{FrameWriter, Record};
+use gantry_core::client::{Error, calls};
+use gantry_core::wire::Record;
+use gantry_core::wire::code::reply;
 use serde::Serialize;
 
 use crate::broker::{Broker, on_core, require_space, two_cores};
@@ -107,15 +107,7 @@ impl Trial {
         key: &str,
         expected: Option<u64>,
     ) -> anyhow::Result<()> {
-        let query = (request::QUERY_BY_KEY, |frame: FrameWriter<'_>| {
-            frame
-                .text("topic", &target.name)
-                .text("key", key)
-                .number("maxNum", 64)
-                .number("beginTimestamp", 0)
-                .number("endTimestamp", i64::MAX)
-                .end();
-        });
+        let query = calls::query_by_key(&target.name, key, 0..=i64::MAX, 64);
         let reply = line.ask(&target.address, BROKER_TIMEOUT, query).await?;
         let mut records = match reply.body() {
             Err(Error::Refused { code: reply::QUERY_NOT_FOUND, .. }) => &[],
