@@ -45,9 +45,12 @@ impl Progress {
     /// only hashes. A bad record stops the queue in front of it, rather than being skipped.
     pub(super) fn add(&mut self, pulled: &Pulled, tags: &[String]) -> Result<(), Error> {
         if pulled.status == PullStatus::Moved {
-            // When only retention has overtaken the pulls, what they brought is still owed.
-            if pulled.next_offset != pulled.min_offset || pulled.next_offset < self.next_offset {
-                self.drop_waiting();
+            // What the pulls brought is still owed, unless it will come again or an operator has
+            // moved the group past it.
+            if pulled.next_offset < self.next_offset {
+                self.drop_waiting_from(pulled.next_offset);
+            } else if pulled.next_offset != pulled.min_offset {
+                self.drop_waiting_from(0);
             }
             self.next_offset = pulled.next_offset;
             return Ok(());
@@ -96,8 +99,32 @@ impl Progress {
         }
     }
 
-    fn drop_waiting(&mut self) {
-        self.waiting.clear();
-        self.waiting_bytes = 0;
+    fn drop_waiting_from(&mut self, first: u64) {
+        while let Some((_, record)) = self.waiting.pop_back_if(|(offset, _)| *offset >= first) {
+            self.waiting_bytes -= record.len();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_queue_that_lost_its_end_still_owes_what_came_before() {
+        let pulled = |status, next_offset, records: Vec<u8>| Pulled {
+            status,
+            next_offset,
+            min_offset: 0,
+            max_offset: next_offset,
+            records: records.into(),
+        };
+        let records =
+            (0..4).flat_map(|queue_offset| Record { queue_offset, ..Record::EMPTY }.to_bytes());
+        let mut progress = Progress::default();
+        progress.add(&pulled(PullStatus::Found, 4, records.collect()), &[]).unwrap();
+        progress.add(&pulled(PullStatus::Moved, 2, Vec::new()), &[]).unwrap();
+        assert_eq!((progress.position(), progress.next_offset), (0, 2));
+        assert_eq!(Vec::from_iter(std::iter::from_fn(|| Some(progress.take()?.0))), [0, 1]);
     }
 }
