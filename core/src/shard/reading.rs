@@ -13,6 +13,10 @@ use crate::store::{Archive, Fetch, QueueKey, Reader, Row, Seek, Target, Unreadab
 /// How many index rows one reading looks at before others get their turn.
 const MAX_ROWS_SCANNED: u64 = 8192;
 
+/// A thin queue has few messages in each segment. Past this many waits for index pages, the consumer
+/// gets what has been found.
+const MAX_WAITS: u32 = 32;
+
 #[derive(Debug)]
 pub(super) struct Reading {
     pub(super) queue: QueueKey,
@@ -24,6 +28,7 @@ pub(super) struct Reading {
     next: u64,
     picked: Vec<Row>,
     picked_bytes: usize,
+    waits: u32,
     seek: Option<Box<Seek>>,
     fetch: Option<Fetch>,
 }
@@ -57,6 +62,7 @@ impl Reading {
             next: from,
             picked,
             picked_bytes: 0,
+            waits: 0,
             seek,
             fetch,
         }
@@ -125,11 +131,14 @@ impl Reading {
             });
             let failure = match searched {
                 Poll::Pending => {
-                    self.seek = Some(Box::new(seek));
+                    (self.seek, self.waits) = (Some(Box::new(seek)), self.waits + 1);
                     return Poll::Pending;
                 }
                 Poll::Ready(Err(error)) => error,
-                Poll::Ready(Ok(())) if is_full || self.next > first => continue,
+                Poll::Ready(Ok(())) if is_full || self.next > first => {
+                    is_full |= self.waits >= MAX_WAITS;
+                    continue;
+                }
                 Poll::Ready(Ok(())) => {
                     Unreadable::Damaged(format!("the entry with offset {first} is lost"))
                 }

@@ -112,6 +112,28 @@ fn a_search_that_the_deletion_of_its_topic_overtakes_finds_it_empty() {
 }
 
 #[test]
+fn a_pull_over_many_segments_brings_what_a_few_reads_find() {
+    let (mut rig, queue) = (Rig::new(tiny()), queue("Thin", 0));
+    for _ in 0..100 {
+        rig.succeed(send(&queue, "", "rare"));
+        fill(&mut rig, "Busy", 8);
+    }
+    let (hold, subscription) = (Duration::ZERO, &Default::default());
+    let pull = calls::Pull {
+        group: "G",
+        queue: &queue,
+        offset: 0,
+        max_messages: 1000,
+        hold,
+        commit: None,
+        subscription,
+        self_contained: true,
+    };
+    assert!((1..50).contains(&rig.call(pull).unwrap().pulled().unwrap().next_offset));
+    assert_eq!(rig.contents(&queue).len(), 100);
+}
+
+#[test]
 fn a_mistyped_attribute_is_refused() {
     for attributes in
         ["+retention.time=soon", "+retention.size=big", "+retention.ms=5", "+dedup.window=1m"]
