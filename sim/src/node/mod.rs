@@ -113,10 +113,13 @@ impl Node {
                     self.machine.hinder_until(env, env.agenda.now());
                     env.journal.end(env.agenda.now(), None, |it| *it == Subject::Unavailable);
                 }
-                if let Some(outcome) = process.outcome() {
-                    self.exited(env, outcome)?;
-                } else if env.tap.take_damage_report() {
+                // A report in a process's last turn is about that process, and not the next.
+                let outcome = process.outcome();
+                if env.tap.take_damage_report() && !(outcome.is_some() && self.may_see_damage) {
                     self.damage_reported(env)?;
+                }
+                if let Some(outcome) = outcome {
+                    self.exited(env, outcome)?;
                 }
             }
             _ => {}

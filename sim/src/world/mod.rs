@@ -170,13 +170,14 @@ impl<'a> World<'a> {
         if !self.env.under_load {
             self.env.near_budget = self.node.is_near_budget();
         }
+        // A timer for an instant waits for the wall clock, also if it is committed after the leap.
+        let patience = STUCK_AFTER + self.env.workloads.clock_set_back();
         match self.awaited() {
             None => self.next_phase(),
             Some(what)
-                if !self.env.under_load && now - self.env.journal.progressed_at > STUCK_AFTER =>
+                if !self.env.under_load && now - self.env.journal.progressed_at > patience =>
             {
-                let detail =
-                    format!("{STUCK_AFTER:?} without faults or progress, waiting for {what}");
+                let detail = format!("{patience:?} without faults or progress, waiting for {what}");
                 return Err(Rule::Progress.broken(detail));
             }
             Some(_) => {}

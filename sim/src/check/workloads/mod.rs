@@ -169,6 +169,11 @@ impl Workloads {
         last_due.map_or(Duration::ZERO, |due| (due - now) * 1001 / 1000 + self.weather.set_back)
     }
 
+    /// How far the broker's wall clock has been set back in all.
+    pub(crate) fn clock_set_back(&self) -> Duration {
+        self.weather.set_back
+    }
+
     /// What the broker still owes some workload.
     pub(crate) fn awaited(&self, disk: &Disk, model: &Model) -> Option<String> {
         let live_bytes = || {
