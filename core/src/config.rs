@@ -17,6 +17,15 @@ pub const MAX_MESSAGE_BYTES: usize = MAX_FRAME_BYTES - 256 * KIB;
 /// A message's locator has eight bits for its shard.
 pub const MAX_SHARDS: u16 = 256;
 
+/// The most broker names of one set of nodes.
+pub const MAX_BROKERS: u8 = 5;
+
+/// The most shards of one broker name in a cluster, which leaves one for the catalog.
+pub const MAX_CLUSTER_SHARDS: u16 = (MAX_SHARDS - 1) / MAX_BROKERS as u16;
+
+/// Each further broker name listens this far above the one before.
+pub const BROKER_PORT_STEP: u16 = 10;
+
 /// Shards share one device, where more than a few logs only split the group commit.
 pub const MAX_DEFAULT_SHARDS: u16 = 4;
 
@@ -31,7 +40,7 @@ pub const MAX_DELAY: Duration = Duration::from_secs(366 * 24 * 3600);
 pub struct Config {
     /// The cluster's name in routes.
     pub cluster_name: String,
-    /// The broker's name in routes.
+    /// The broker's name in routes, or the first of a cluster's [names](Self::broker_names).
     pub broker_name: String,
     /// The port that the broker listens on, for the routes that the name server gives.
     pub broker_port: u16,
@@ -233,6 +242,18 @@ impl Default for Sizes {
 pub struct InvalidConfig(String);
 
 impl Config {
+    /// The names that a cluster has, in order: after `broker-a` comes `broker-b`, and after `orders`
+    /// comes `orders-2`.
+    pub fn broker_names(&self) -> impl Iterator<Item = String> {
+        (0..MAX_BROKERS).map(|place| match self.broker_name.as_bytes() {
+            _ if place == 0 => self.broker_name.clone(),
+            [stem @ .., b'-', letter @ b'a'..=b'v'] => {
+                format!("{}-{}", &self.broker_name[..stem.len()], char::from(letter + place))
+            }
+            _ => format!("{}-{}", self.broker_name, place + 1),
+        })
+    }
+
     /// Checks the settings against each other and against what the formats can hold.
     pub fn validate(&self) -> Result<(), InvalidConfig> {
         let require = |holds: bool, rule: String| holds.then_some(()).ok_or(InvalidConfig(rule));

@@ -1,20 +1,25 @@
 //! What all the parts on one worker share.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rand_xoshiro::Xoshiro256PlusPlus;
 
-use crate::catalog::{Catalog, GroupId, TopicId};
+use crate::catalog::{BrokerId, Catalog, GroupId, Shape, TopicId, TopicSettings, names};
 use crate::coordinator::{Dispute, Disputes};
 use crate::filter::FilterCache;
 use crate::mail::Post;
-use crate::operation::{Append, CoordinatorOp, Origin, ShardOp};
+use crate::operation::{Append, CoordinatorOp, Life, Origin, Peer, ShardOp};
 use crate::store::{Disk, QueueKey, Reader, Usage, Waiter};
-use crate::{Config, Map, Now, WorkerId};
+use crate::{Config, ConnectionId, Map, Now, WorkerId};
 
 pub(crate) struct Context {
     pub(crate) worker: WorkerId,
+    pub(crate) life: Life,
     pub(crate) config: Arc<Config>,
+    pub(crate) shape: Shape,
+    /// By [`BrokerId`].
+    pub(crate) broker_names: Vec<String>,
     pub(crate) now: Now,
     pub(crate) random: Xoshiro256PlusPlus,
     /// This worker's copy.
@@ -22,7 +27,7 @@ pub(crate) struct Context {
     /// The groups whose members have different filters for a topic.
     pub(crate) disputes: Map<GroupId, Arc<Disputes>>,
     /// What each shard of the store last reported, once it has recovered.
-    pub(crate) usage: Vec<Option<Usage>>,
+    pub(crate) usage: BTreeMap<u8, Usage>,
     pub(crate) filters: FilterCache,
     /// The replies that this worker's connections have not taken.
     pub(crate) unsent_bytes: usize,
@@ -31,8 +36,35 @@ pub(crate) struct Context {
 }
 
 impl Context {
-    pub(crate) fn shards(&self) -> u16 {
-        self.usage.len() as u16
+    /// A connection of this worker.
+    pub(crate) fn peer(&self, connection: ConnectionId) -> Peer {
+        Peer { life: self.life, worker: self.worker, connection }
+    }
+
+    pub(crate) fn broker_name(&self, broker: BrokerId) -> &str {
+        &self.broker_names[usize::from(broker.0)]
+    }
+
+    pub(crate) fn has_every_shard_opened(&self) -> bool {
+        self.shape.shards().all(|shard| self.usage.contains_key(&shard))
+    }
+
+    /// The broker names that have a topic, which was made or is implied, each with its settings.
+    pub(crate) fn placements(&self, topic: &str) -> Vec<(BrokerId, TopicSettings)> {
+        match self.catalog.topics_named(topic) {
+            [] => {
+                let implied = names::implied_topic(topic, &self.config);
+                let brokers = self.brokers_for_new(topic);
+                brokers.filter_map(|broker| Some((broker, implied.clone()?))).collect()
+            }
+            made => made.iter().map(|topic| (topic.broker, topic.settings.clone())).collect(),
+        }
+    }
+
+    /// The broker names that get a topic when its first use makes it.
+    pub(crate) fn brokers_for_new(&self, topic: &str) -> impl Iterator<Item = BrokerId> + use<> {
+        let sole = names::is_group_topic(topic).then(|| self.shape.home_of(topic));
+        self.shape.brokers().filter(move |broker| sole.is_none_or(|sole| sole == *broker))
     }
 
     pub(crate) fn reader(&mut self, waiter: Waiter) -> Reader<'_> {
@@ -52,7 +84,7 @@ impl Context {
         queues: u16,
         mut append: Append,
     ) {
-        let Some(topic) = self.catalog.topic(&topic) else {
+        let Some(topic) = self.catalog.topics_named(&topic).first() else {
             return self.post.ask_coordinator(CoordinatorOp::AppendToNew {
                 origin,
                 topic,

@@ -8,11 +8,15 @@ use crate::disk::{DiskOp, DiskResult, DiskTicket};
 use crate::{Fatal, Mail};
 
 /// A worker's number, from 0 up to [`Config::workers`](crate::Config::workers).
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub struct WorkerId(pub u16);
 
 /// Names a connection within its worker. The adapter chooses it, and never uses one twice.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub struct ConnectionId(pub u64);
 
 /// Which listener accepted a connection.

@@ -89,10 +89,10 @@ impl Post {
     #[inline]
     pub(crate) fn answer(
         &mut self,
-        Caller { peer, slot }: Caller,
+        Caller { desk, slot, .. }: Caller,
         result: Result<Answer, Refusal>,
     ) {
-        self.send(peer.worker, Letter::Answer { slot, result });
+        self.send(desk, Letter::Answer { slot, result });
     }
 
     #[inline]

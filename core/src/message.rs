@@ -14,7 +14,7 @@ pub(crate) fn key_hash(key: &[u8]) -> u32 {
 }
 
 /// One message, checksummed and hashed by the worker that received it.
-#[derive(Debug)]
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Draft {
     pub(crate) flag: i32,
     pub(crate) body: Bytes,
@@ -23,7 +23,7 @@ pub(crate) struct Draft {
     pub(crate) hashes: Hashes,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Hashes {
     pub(crate) tag: u32,
     pub(crate) keys: SmallVec<[u32; 4]>,

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use crate::catalog::{GroupId, GroupSettings, Start, TopicId, TopicSettings};
+use crate::catalog::{BrokerId, GroupId, GroupSettings, Start, TopicId, TopicSettings};
 use crate::filter::{Expression, Filter};
 use crate::message::Draft;
 pub(crate) use crate::refusal::{Quoted, Refusal};
@@ -17,23 +17,38 @@ use crate::store::QueueKey;
 use crate::wire::Language;
 use crate::{ConnectionId, WorkerId};
 
-/// A connection, anywhere in the process.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+/// One run of one node's process. It is random, and new at each start.
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub(crate) struct Life(pub(crate) u32);
+
+/// A connection, anywhere in the cluster.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct Peer {
+    pub(crate) life: Life,
     pub(crate) worker: WorkerId,
     pub(crate) connection: ConnectionId,
 }
 
 /// Where an answer goes. Whoever is given a caller answers it exactly once, even after a hang-up,
 /// because that is what frees its slot.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Caller {
     pub(crate) peer: Peer,
+    /// The worker of this node that has the slot: the peer's own, unless the request was forwarded.
+    pub(crate) desk: WorkerId,
     pub(crate) slot: u32,
 }
 
+impl Caller {
+    pub(crate) fn new(peer: Peer, slot: u32) -> Self {
+        Self { peer, desk: peer.worker, slot }
+    }
+}
+
 /// Who wants something logged, and is answered exactly once.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(crate) enum Origin {
     Client(Caller),
     /// A consumer that could not process a message.
@@ -45,8 +60,17 @@ pub(crate) enum Origin {
     },
 }
 
+impl Origin {
+    fn caller_mut(&mut self) -> Option<&mut Caller> {
+        match self {
+            Self::Client(caller) | Self::SendBack(caller) => Some(caller),
+            Self::Outbox { .. } => None,
+        }
+    }
+}
+
 /// A request to the shard of one topic.
-#[derive(Debug)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) enum ShardOp {
     Append(Origin, Append),
     Pull(Caller, Pull),
@@ -103,8 +127,34 @@ pub(crate) enum ShardOp {
     Release(Peer),
 }
 
+impl ShardOp {
+    /// Who waits for its answer.
+    pub(crate) fn caller_mut(&mut self) -> Option<&mut Caller> {
+        match self {
+            Self::Append(origin, _) => origin.caller_mut(),
+            Self::Commit { caller, .. } => caller.as_mut(),
+            Self::Pull(caller, _)
+            | Self::GroupOffset { caller, .. }
+            | Self::Inspect(caller, ..)
+            | Self::Lock(caller, _)
+            | Self::Unlock(caller, _)
+            | Self::Pop(caller, _)
+            | Self::Ack { caller, .. }
+            | Self::Hide(caller, _)
+            | Self::Search(caller, _)
+            | Self::View { caller, .. }
+            | Self::SendBack(caller, _)
+            | Self::Recall(caller, _)
+            | Self::EndTransaction(caller, _) => Some(caller),
+            Self::Check { .. } | Self::Checked { .. } | Self::Moved { .. } | Self::Release(_) => {
+                None
+            }
+        }
+    }
+}
+
 /// Messages for one queue, to be stored at consecutive offsets.
-#[derive(Debug)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Append {
     pub(crate) queue: QueueKey,
     pub(crate) sys_flag: i32,
@@ -117,7 +167,7 @@ pub(crate) struct Append {
 }
 
 /// What makes a send other than plain. Only a single message may wait.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Terms {
     pub(crate) delay: Option<Delay>,
     pub(crate) transaction: Option<Transaction>,
@@ -125,19 +175,19 @@ pub(crate) struct Terms {
     pub(crate) unique_key: Option<Box<[u8]>>,
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(crate) enum Delay {
     For(Duration),
     UntilMs(i64),
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Transaction {
     pub(crate) producer_group: Arc<str>,
     pub(crate) first_check_after: Duration,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Pull {
     pub(crate) group: GroupId,
     pub(crate) broadcast: bool,
@@ -147,7 +197,7 @@ pub(crate) struct Pull {
 }
 
 /// What a consumer wants at once.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Wish {
     pub(crate) filter: Filter,
     pub(crate) max_messages: usize,
@@ -160,7 +210,7 @@ pub(crate) struct Wish {
 }
 
 /// A request for messages that the broker then keeps from the rest of the group for a while.
-#[derive(Debug)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Pop {
     pub(crate) group: GroupId,
     pub(crate) topic: TopicId,
@@ -177,7 +227,7 @@ pub(crate) struct Pop {
 }
 
 /// A change of how long a popped message stays invisible.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Hide {
     pub(crate) group: GroupId,
     pub(crate) queue: QueueKey,
@@ -190,7 +240,7 @@ pub(crate) struct Hide {
 }
 
 /// A question about a queue itself.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(crate) enum Inspect {
     MinOffset,
     MaxOffset,
@@ -201,14 +251,14 @@ pub(crate) enum Inspect {
     EarliestTime,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Locks {
     pub(crate) group: GroupId,
     pub(crate) client: Arc<str>,
     pub(crate) queues: Vec<QueueKey>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Search {
     pub(crate) topic: TopicId,
     pub(crate) key: String,
@@ -216,7 +266,7 @@ pub(crate) struct Search {
     pub(crate) max_messages: usize,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct SendBack {
     pub(crate) locator: u64,
     pub(crate) group: GroupId,
@@ -227,14 +277,14 @@ pub(crate) struct SendBack {
     pub(crate) offset_id: Vec<u8>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct RecallTimer {
     pub(crate) locator: u64,
     pub(crate) topic: TopicId,
     pub(crate) unique_key: String,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Decision {
     pub(crate) locator: u64,
     /// What the send's answer gave as the half message's offset.
@@ -244,7 +294,7 @@ pub(crate) struct Decision {
 }
 
 /// A request to the owner of the catalog and of who is connected.
-#[derive(Debug)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) enum CoordinatorOp {
     Edit(Caller, Edit),
     /// Appends to a group's topic that has yet to be made, with this many queues.
@@ -281,7 +331,24 @@ pub(crate) enum CoordinatorOp {
     Seen(WorkerId, u64),
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+impl CoordinatorOp {
+    /// Who waits for its answer.
+    pub(crate) fn caller_mut(&mut self) -> Option<&mut Caller> {
+        match self {
+            Self::AppendToNew { origin, .. } => origin.caller_mut(),
+            Self::Edit(caller, _)
+            | Self::Heartbeat(caller, _)
+            | Self::Members { caller, .. }
+            | Self::Describe(caller, _)
+            | Self::Relay { caller, .. } => Some(caller),
+            Self::Introduce(..) | Self::Leave(..) | Self::FindProducer { .. } | Self::Seen(..) => {
+                None
+            }
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Role {
     Consumer(GroupId),
     Producer(Arc<str>),
@@ -290,13 +357,14 @@ pub(crate) enum Role {
 }
 
 /// A change to the catalog, answered once every worker sees it.
-#[derive(Debug)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) enum Edit {
-    /// Makes the topic unless it exists.
-    EnsureTopic(String, TopicSettings),
+    /// Makes the topic unless this broker name has it: under every name, if none has.
+    EnsureTopic(BrokerId, String, TopicSettings),
     EnsureGroup(String),
-    /// The attributes are edits to those that there are.
-    PutTopic(String, TopicSettings),
+    /// The attributes are edits to those that there are. Without a broker name it is for all that have
+    /// the topic, or for all if it is new.
+    PutTopic(Option<BrokerId>, String, TopicSettings),
     PutGroup(String, GroupSettings),
     /// Whether consumers that ask are told to pop the topic, or to pull it.
     SetMode {
@@ -304,29 +372,32 @@ pub(crate) enum Edit {
         topic: String,
         pop: bool,
     },
-    DeleteTopics(Vec<String>),
+    /// Under one broker name, or all.
+    DeleteTopics(Option<BrokerId>, Vec<String>),
     DeleteGroups {
         names: Vec<String>,
         keep_offsets: bool,
     },
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Heartbeat {
     pub(crate) client: Arc<Client>,
     pub(crate) producer_groups: Vec<String>,
     pub(crate) groups: Vec<Membership>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Client {
     pub(crate) id: Arc<str>,
     pub(crate) address: SocketAddr,
+    /// The broker's address as this connection reached it. A client has one connection to each.
+    pub(crate) door: SocketAddr,
     pub(crate) language: Language,
     pub(crate) version: i32,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Membership {
     pub(crate) group: String,
     pub(crate) broadcast: bool,
@@ -337,7 +408,7 @@ pub(crate) struct Membership {
     pub(crate) interests: Vec<Interest>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Interest {
     pub(crate) topic: String,
     pub(crate) expression: Expression,
@@ -346,7 +417,7 @@ pub(crate) struct Interest {
 }
 
 /// What a client is sent without having asked.
-#[derive(Debug)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) enum Push {
     /// Share out this group's queues again.
     Rebalance(Arc<str>),
@@ -356,7 +427,17 @@ pub(crate) enum Push {
     Reply(Caller, Bytes),
 }
 
-#[derive(Debug)]
+impl Push {
+    /// Who waits to hear how it went.
+    pub(crate) fn caller_mut(&mut self) -> Option<&mut Caller> {
+        match self {
+            Self::Reply(caller, _) => Some(caller),
+            Self::Rebalance(_) | Self::Check { .. } => None,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) enum Answer {
     Done,
     Appended(Receipt),
@@ -382,7 +463,7 @@ pub(crate) struct Receipt {
     pub(crate) locators: SmallVec<[u64; 1]>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Pulled {
     pub(crate) found: Found,
     /// Where the next pull should start.
@@ -391,7 +472,7 @@ pub(crate) struct Pulled {
     pub(crate) offsets: Range<u64>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) enum Found {
     /// In wire form, with no store host.
     Messages(Vec<Bytes>),
@@ -403,7 +484,7 @@ pub(crate) enum Found {
 }
 
 /// Messages of one queue, or none.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Popped {
     pub(crate) queue_id: u16,
     /// Each with its offset, in wire form and with its earlier deliveries counted.
@@ -415,7 +496,7 @@ pub(crate) struct Popped {
 }
 
 /// A group's members, and what is wrong with them.
-#[derive(Debug)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Description {
     pub(crate) members: Vec<(Arc<Client>, Arc<Membership>)>,
     pub(crate) findings: Vec<String>,

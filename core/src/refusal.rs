@@ -3,7 +3,7 @@
 use std::fmt;
 
 /// Why a request was not carried out. The text is for the client's user.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Refusal {
     #[error("{0}")]
     Invalid(String),

@@ -67,7 +67,10 @@ impl Worker {
             random: SeedableRng::seed_from_u64(seed),
             catalog: Default::default(),
             disputes: Default::default(),
-            usage: Vec::new(),
+            usage: BTreeMap::new(),
+            life: Default::default(),
+            shape: Default::default(),
+            broker_names: config.broker_names().collect(),
             unsent_bytes: 0,
             filters: Default::default(),
             post: Post::new(id, config.workers),
@@ -265,11 +268,7 @@ impl Worker {
                 self.shards.values_mut().for_each(|shard| shard.reconcile(cx));
             }
             Letter::Changed(change) => self.follow(&change),
-            Letter::Usage(shard, usage) => {
-                let shard = usize::from(shard);
-                cx.usage.resize(cx.usage.len().max(shard + 1), None);
-                cx.usage[shard] = Some(usage);
-            }
+            Letter::Usage(shard, usage) => _ = cx.usage.insert(shard, usage),
             Letter::Drained => self.drained_workers += 1,
             Letter::Failed(fatal) => self.phase = Phase::Stopping(Err(fatal)),
         }
@@ -279,8 +278,8 @@ impl Worker {
         let cx = &mut self.cx;
         let disk_budget_bytes = Budget::new(&cx.config, identity).total_bytes;
         self.summary = Some(StoreSummary { shards: identity.shards, disk_budget_bytes });
-        cx.usage.resize(identity.shards.into(), None);
-        for shard in (0..identity.shards).map(|shard| shard as u8) {
+        cx.shape = identity.shape();
+        for shard in cx.shape.shards() {
             if cx.post.host_of(shard) == cx.worker {
                 self.opening.insert(shard, Opening::start(shard, identity, files, cx));
             }
@@ -313,9 +312,7 @@ impl Worker {
     fn advance_phase(&mut self) {
         let cx = &mut self.cx;
         match (&self.phase, self.summary) {
-            (Phase::Starting, Some(summary))
-                if self.has_catalog && cx.usage.iter().all(Option::is_some) =>
-            {
+            (Phase::Starting, Some(summary)) if self.has_catalog && cx.has_every_shard_opened() => {
                 self.outputs.push_back(Output::Ready(summary));
                 self.phase = Phase::Serving;
             }

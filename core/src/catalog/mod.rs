@@ -4,6 +4,7 @@
 pub(crate) mod names;
 mod policy;
 mod settings;
+mod shape;
 
 use std::sync::Arc;
 
@@ -11,6 +12,9 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use policy::Policy;
 pub(crate) use settings::{Attributes, GroupSettings, TopicSettings};
+
+pub(crate) use shape::{BrokerId, CATALOG_SHARD, Shape};
+use smallvec::SmallVec;
 
 use crate::Map;
 use crate::filter::Expression;
@@ -32,6 +36,16 @@ pub(crate) struct Topic {
     pub(crate) settings: TopicSettings,
     /// What its attributes say.
     pub(crate) policy: Policy,
+    /// The name that has it. Other names may have a topic of the same name, with queues of its own.
+    #[serde(default)]
+    pub(crate) broker: BrokerId,
+}
+
+impl Topic {
+    /// Whether no other broker name may have a topic of this name, so that it serves them all.
+    pub(crate) fn is_sole(&self) -> bool {
+        self.policy.deduplication.is_some() || names::is_group_topic(&self.name)
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -90,6 +104,11 @@ pub(crate) struct Catalog {
     subscriptions: Map<Arc<str>, Map<GroupId, Arc<Subscription>>>,
     /// How many topics users have made, which deals the next to a shard.
     user_topics_made: u32,
+    /// Each in the order of the broker names.
+    #[serde(skip)]
+    topics_by_name: Map<Arc<str>, SmallVec<[Arc<Topic>; 1]>>,
+    #[serde(skip)]
+    groups_by_name: Map<Arc<str>, Arc<Group>>,
 }
 
 impl Catalog {
@@ -97,8 +116,20 @@ impl Catalog {
         self.version
     }
 
-    pub(crate) fn topic(&self, name: &str) -> Option<&Arc<Topic>> {
-        self.topics.by_name.get(name)
+    /// The topic that a request to this broker name means.
+    #[inline]
+    pub(crate) fn topic(&self, broker: BrokerId, name: &str) -> Option<&Arc<Topic>> {
+        self.topics_named(name).iter().find(|topic| topic.broker == broker || topic.is_sole())
+    }
+
+    /// The topic under each broker name that has it.
+    #[inline]
+    pub(crate) fn topics_named(&self, name: &str) -> &[Arc<Topic>] {
+        self.topics_by_name.get(name).map_or(&[], |topics| topics)
+    }
+
+    pub(crate) fn topic_names(&self) -> impl ExactSizeIterator<Item = &Arc<str>> {
+        self.topics_by_name.keys()
     }
 
     pub(crate) fn topic_by_id(&self, id: TopicId) -> Option<&Arc<Topic>> {
@@ -116,7 +147,7 @@ impl Catalog {
 
     /// A group that exists, or whose offsets were kept.
     pub(crate) fn remembered_group(&self, name: &str) -> Option<&Arc<Group>> {
-        self.groups.by_name.get(name)
+        self.groups_by_name.get(name)
     }
 
     pub(crate) fn group_by_id(&self, id: GroupId) -> Option<&Arc<Group>> {
@@ -143,17 +174,20 @@ impl Catalog {
     /// A topic that is not in the catalog yet, with its id and shard chosen.
     pub(crate) fn new_topic(
         &self,
+        broker: BrokerId,
         name: &str,
         settings: TopicSettings,
-        shards: u16,
+        shape: Shape,
         now_ms: i64,
     ) -> Topic {
         let id = TopicId(self.topics.made + 1);
         // Retry topics alternate with users' topics, and must not leave those all on one shard.
         let turn = if names::is_group_topic(name) { id.0 } else { self.user_topics_made };
-        let shard = (turn % u32::from(shards)) as u8;
+        let shards = shape.shards_of(broker);
+        let shard = (u32::from(shards.start) + turn % shards.len() as u32) as u8;
         Topic {
             id,
+            broker,
             name: name.into(),
             shard,
             created_ms: now_ms,
@@ -184,19 +218,28 @@ impl Catalog {
         self.version += 1;
         match change {
             Change::PutTopic(topic) => {
-                let is_new = self.topics.put(topic.id, &topic.name, topic);
+                let is_new = self.topics_named(&topic.name).is_empty();
                 self.user_topics_made += u32::from(is_new && !names::is_group_topic(&topic.name));
+                self.topics.put(topic.id, topic);
+                self.index_topic(topic.clone());
             }
             Change::DeleteTopic(id) => {
                 if let Some(topic) = self.topics.by_id.swap_remove(id) {
-                    self.topics.by_name.swap_remove(&topic.name);
-                    self.subscriptions.swap_remove(&topic.name);
+                    let named = &mut self.topics_by_name[&topic.name];
+                    named.retain(|other| other.id != *id);
+                    if named.is_empty() {
+                        self.topics_by_name.swap_remove(&topic.name);
+                        self.subscriptions.swap_remove(&topic.name);
+                    }
                 }
             }
-            Change::PutGroup(group) => drop(self.groups.put(group.id, &group.name, group)),
+            Change::PutGroup(group) => {
+                self.groups.put(group.id, group);
+                self.groups_by_name.insert(group.name.clone(), group.clone());
+            }
             Change::DeleteGroup(id) => {
                 if let Some(group) = self.groups.by_id.swap_remove(id) {
-                    self.groups.by_name.swap_remove(&group.name);
+                    self.groups_by_name.swap_remove(&group.name);
                 }
                 self.subscriptions.retain(|_, groups| {
                     groups.swap_remove(id);
@@ -214,10 +257,17 @@ impl Catalog {
 
     /// Restores the look-up by name, which is not stored.
     pub(crate) fn index_names(&mut self) {
-        self.topics.by_name =
-            self.topics().map(|topic| (topic.name.clone(), topic.clone())).collect();
-        self.groups.by_name =
+        self.topics().cloned().collect::<Vec<_>>().into_iter().for_each(|it| self.index_topic(it));
+        self.groups_by_name =
             self.remembered_groups().map(|group| (group.name.clone(), group.clone())).collect();
+    }
+
+    fn index_topic(&mut self, topic: Arc<Topic>) {
+        let named = self.topics_by_name.entry(topic.name.clone()).or_default();
+        match named.binary_search_by_key(&topic.broker, |other| other.broker) {
+            Ok(at) => named[at] = topic,
+            Err(at) => named.insert(at, topic),
+        }
     }
 }
 
@@ -226,22 +276,16 @@ struct Registry<Id: std::hash::Hash + Eq, T> {
     /// How many there have ever been, which is the highest id.
     made: u32,
     by_id: Map<Id, Arc<T>>,
-    #[serde(skip, default = "Map::default")]
-    by_name: Map<Arc<str>, Arc<T>>,
 }
 
 impl<Id: std::hash::Hash + Eq, T> Default for Registry<Id, T> {
     fn default() -> Self {
-        Self { made: 0, by_id: Map::default(), by_name: Map::default() }
+        Self { made: 0, by_id: Map::default() }
     }
 }
 
 impl<Id: std::hash::Hash + Eq, T> Registry<Id, T> {
-    /// Tells whether the id is new.
-    fn put(&mut self, id: Id, name: &Arc<str>, value: &Arc<T>) -> bool {
-        self.by_name.insert(name.clone(), value.clone());
-        let is_new = self.by_id.insert(id, value.clone()).is_none();
-        self.made += u32::from(is_new);
-        is_new
+    fn put(&mut self, id: Id, value: &Arc<T>) {
+        self.made += u32::from(self.by_id.insert(id, value.clone()).is_none());
     }
 }

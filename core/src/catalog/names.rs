@@ -3,10 +3,8 @@
 use super::TopicSettings;
 use crate::Config;
 use crate::operation::{Quoted, Refusal};
+pub(crate) use crate::wire::TEMPLATE_TOPIC;
 use crate::wire::code::perm;
-
-/// Producers send to a new topic by this one's route.
-pub(crate) const TEMPLATE_TOPIC: &str = "TBW102";
 
 const RETRY_PREFIX: &str = "%RETRY%";
 const DEAD_LETTER_PREFIX: &str = "%DLQ%";

@@ -17,7 +17,7 @@ use crate::operation::{Client, Interest, Membership, Peer, Quoted};
 pub(crate) type Disputes = Map<String, Arc<Dispute>>;
 
 /// A topic for which a group's members have different filters.
-#[derive(Debug)]
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Dispute {
     /// Each filter, with a client that has it.
     pub(crate) filters: Vec<(Filter, Arc<str>)>,
@@ -115,11 +115,16 @@ impl<'a> Factions<'a> {
 
     /// What an operator should put right, as sentences.
     pub(super) fn findings(&self) -> Vec<String> {
-        let mut addresses = BTreeMap::<&str, Vec<String>>::new();
+        let mut addresses = BTreeMap::<_, Vec<String>>::new();
         for (_, client) in self.0.iter().flat_map(|faction| &faction.members) {
-            addresses.entry(&client.id).or_default().push(client.address.to_string());
+            addresses
+                .entry((&client.id, client.door))
+                .or_default()
+                .push(client.address.to_string());
         }
-        let shared = addresses.into_iter().filter(|(_, addresses)| addresses.len() > 1).map(|(id, addresses)| {
+        let shared = addresses.into_iter().filter(|(_, addresses)| addresses.len() > 1);
+        let shared: BTreeMap<_, _> = shared.map(|((id, _), addresses)| (id, addresses)).collect();
+        let shared = shared.into_iter().map(|(id, addresses)| {
             format!(
                 "the client id {} is used from {}; they take the same queues, so give each its own instance name",
                 Quoted(id),

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::catalog::{
-    Catalog, Change, Group, GroupId, GroupSettings, Policy, Subscription, Topic, TopicSettings,
-    names,
+    BrokerId, Catalog, Change, Group, GroupId, GroupSettings, Policy, Subscription, Topic,
+    TopicSettings, names,
 };
 use crate::context::Context;
 use crate::operation::{Edit, Interest, Membership, Refusal};
@@ -19,23 +19,21 @@ pub(super) struct Editor<'a> {
 impl Editor<'_> {
     pub(super) fn edit(&mut self, edit: Edit) -> Result<(), Refusal> {
         match edit {
-            Edit::EnsureTopic(name, settings) => self.ensure_topic(&name, settings),
+            Edit::EnsureTopic(broker, name, settings) => self.ensure_topic(broker, &name, settings),
             Edit::EnsureGroup(name) => self.ensure_group(&name).map(drop),
-            Edit::PutTopic(name, mut settings) => {
-                let current = self.catalog.topic(&name).map(|topic| &topic.settings.attributes);
-                settings.attributes = settings.attributes.applied_to(current);
-                self.put_topic(&name, settings)
-            }
+            Edit::PutTopic(broker, name, edits) => self.edit_topic(broker, &name, &edits),
             Edit::PutGroup(name, mut settings) => {
                 let current = self.catalog.group(&name).and_then(|group| group.settings.as_ref());
                 settings.attributes =
                     settings.attributes.applied_to(current.map(|old| &old.attributes));
                 self.put_group(&name, settings).map(drop)
             }
-            Edit::DeleteTopics(topics) => {
-                for name in topics {
-                    if let Some(topic) = self.catalog.topic(&name) {
-                        self.log(Change::DeleteTopic(topic.id));
+            Edit::DeleteTopics(broker, names) => {
+                for name in names {
+                    for topic in self.catalog.topics_named(&name).to_vec() {
+                        if broker.is_none_or(|broker| broker == topic.broker) {
+                            self.log(Change::DeleteTopic(topic.id));
+                        }
                     }
                 }
                 Ok(())
@@ -57,7 +55,10 @@ impl Editor<'_> {
                 Ok(())
             }
             Edit::SetMode { group, topic, pop } => {
-                self.catalog.topic(&topic).ok_or_else(|| Refusal::no_topic(&topic))?;
+                self.catalog
+                    .topics_named(&topic)
+                    .first()
+                    .ok_or_else(|| Refusal::no_topic(&topic))?;
                 let (id, _) = self.ensure_group(&group)?;
                 let mut group =
                     Group::clone(self.catalog.group_by_id(id).expect("it was just ensured"));
@@ -89,6 +90,7 @@ impl Editor<'_> {
         let (group, retry_queues) = self.ensure_group(&membership.group)?;
         if !membership.broadcast && retry_queues > 0 {
             self.ensure_topic(
+                BrokerId::default(),
                 &names::retry_topic(&membership.group),
                 TopicSettings::with_queues(retry_queues),
             )?;
@@ -100,7 +102,7 @@ impl Editor<'_> {
                 None => (self.cx.now.wall_ms, membership.start),
             };
             // Names that no topic has may be subscribed to, so they need a bound of their own.
-            if self.catalog.topic(topic).is_none()
+            if self.catalog.topics_named(topic).is_empty()
                 && self.catalog.subscribers(topic).next().is_none()
             {
                 within(
@@ -120,20 +122,70 @@ impl Editor<'_> {
         Ok(())
     }
 
-    fn ensure_topic(&mut self, name: &str, settings: TopicSettings) -> Result<(), Refusal> {
-        if self.catalog.topic(name).is_some() { Ok(()) } else { self.put_topic(name, settings) }
+    fn ensure_topic(
+        &mut self,
+        broker: BrokerId,
+        name: &str,
+        settings: TopicSettings,
+    ) -> Result<(), Refusal> {
+        match self.catalog.topic(broker, name) {
+            Some(_) => Ok(()),
+            None if self.catalog.topics_named(name).is_empty() => {
+                self.edit_topic(None, name, &settings)
+            }
+            None => self.put_topic(broker, name, settings),
+        }
     }
 
-    fn put_topic(&mut self, name: &str, settings: TopicSettings) -> Result<(), Refusal> {
+    fn edit_topic(
+        &mut self,
+        broker: Option<BrokerId>,
+        name: &str,
+        edits: &TopicSettings,
+    ) -> Result<(), Refusal> {
+        let made = self.catalog.topics_named(name);
+        let deduplicates =
+            Policy::of(&edits.attributes.clone().applied_to(None))?.deduplication.is_some();
+        let brokers = match (made, broker) {
+            ([topic], _) if topic.is_sole() || deduplicates => vec![topic.broker],
+            ([], _) if names::is_group_topic(name) || deduplicates => {
+                vec![self.cx.shape.home_of(name)]
+            }
+            _ if deduplicates => {
+                return Err(Refusal::Invalid(format!(
+                    "a topic that deduplicates has one broker name, and {name} has {}",
+                    made.len()
+                )));
+            }
+            (_, Some(broker)) => vec![broker],
+            ([], None) => self.cx.shape.brokers().collect(),
+            (made, None) => made.iter().map(|topic| topic.broker).collect(),
+        };
+        brokers.into_iter().try_for_each(|broker| {
+            let current = self.catalog.topic(broker, name).map(|topic| &topic.settings.attributes);
+            let attributes = edits.attributes.clone().applied_to(current);
+            self.put_topic(broker, name, TopicSettings { attributes, ..edits.clone() })
+        })
+    }
+
+    fn put_topic(
+        &mut self,
+        broker: BrokerId,
+        name: &str,
+        settings: TopicSettings,
+    ) -> Result<(), Refusal> {
         names::check_topic(name)?;
         settings.validate()?;
         let policy = Policy::of(&settings.attributes)?;
-        let topic = match self.catalog.topic(name) {
+        let topic = match self.catalog.topic(broker, name) {
             Some(topic) if topic.settings == settings => return Ok(()),
             Some(topic) => Topic { settings, ..Topic::clone(topic) },
             None => {
-                within(self.catalog.topics().len(), self.cx.config.limits.topics, "topics")?;
-                self.catalog.new_topic(name, settings, self.cx.shards(), self.cx.now.wall_ms)
+                if self.catalog.topics_named(name).is_empty() {
+                    let limit = self.cx.config.limits.topics;
+                    within(self.catalog.topic_names().len(), limit, "topics")?;
+                }
+                self.catalog.new_topic(broker, name, settings, self.cx.shape, self.cx.now.wall_ms)
             }
         };
         self.log(Change::PutTopic(Arc::new(Topic { policy, ..topic })));

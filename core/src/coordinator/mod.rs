@@ -81,8 +81,11 @@ impl Coordinator {
                 self.wait(result, Then::Answer(caller));
             }
             CoordinatorOp::AppendToNew { origin, topic, queues, append } => {
-                let result = editor
-                    .edit(Edit::EnsureTopic(topic.clone(), TopicSettings::with_queues(queues)));
+                let result = editor.edit(Edit::EnsureTopic(
+                    Default::default(),
+                    topic.clone(),
+                    TopicSettings::with_queues(queues),
+                ));
                 self.wait(result, Then::Append { origin, topic, queues, append });
             }
             CoordinatorOp::Heartbeat(caller, mut heartbeat) => {

@@ -25,7 +25,8 @@ pub(crate) struct Expression {
     pub(crate) text: String,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(into = "Expression", try_from = "Expression")]
 pub(crate) enum Filter {
     All,
     /// Each tag with its hash, sorted.
@@ -107,6 +108,30 @@ impl Filter {
     }
 }
 
+impl From<Filter> for Expression {
+    fn from(filter: Filter) -> Self {
+        let (language, text) = match filter {
+            Filter::All => ("TAG", "*".into()),
+            // With the separator in front, a lone tag `*` stays a tag.
+            Filter::Tags(tags) if tags.len() == 1 && *tags[0].1 == *"*" => ("TAG", "||*".into()),
+            Filter::Tags(tags) => {
+                ("TAG", tags.iter().map(|(_, tag)| &**tag).collect::<Vec<_>>().join(" || "))
+            }
+            Filter::Sql(sql) => ("SQL92", sql.text().into()),
+        };
+        Self { language: language.into(), text }
+    }
+}
+
+impl TryFrom<Expression> for Filter {
+    type Error = Refusal;
+
+    /// With no limit on the length: it was parsed before, perhaps from a shorter form.
+    fn try_from(Expression { language, text }: Expression) -> Result<Self, Refusal> {
+        if language == "TAG" { Self::parse_tags(&text) } else { Self::parse(&language, &text) }
+    }
+}
+
 /// Equal filters want the same messages.
 impl PartialEq for Filter {
     fn eq(&self, other: &Self) -> bool {
@@ -150,6 +175,14 @@ mod tests {
             assert!(wide.covers(&narrow) && !narrow.covers(&wide) && wide != narrow);
         }
         assert!(!sql("n > 2").covers(&sql("n > 1")) && !tags("a").covers(&sql("a")));
+    }
+
+    #[test]
+    fn a_filter_is_the_same_after_it_was_sent_to_another_node() {
+        for (language, text) in [("", "*"), ("", "*||"), ("", "a| || |b||*"), ("SQL92", "n > 1")] {
+            let filter = Filter::parse(language, text).unwrap();
+            assert_eq!(Filter::try_from(Expression::from(filter.clone())), Ok(filter));
+        }
     }
 
     #[test]

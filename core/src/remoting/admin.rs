@@ -61,7 +61,7 @@ impl Exchange<'_> {
             order: frame.field("order").is_some_and(|order| order.is_true()),
             attributes: Attributes::parse_edits(&frame.text("attributes").unwrap_or_default()),
         };
-        self.edit(Edit::PutTopic(name.into(), settings))
+        self.edit(Edit::PutTopic(Some(self.connection.broker), name.into(), settings))
     }
 
     pub(super) fn show_topic(&mut self) -> Handled {
@@ -75,6 +75,7 @@ impl Exchange<'_> {
             .cx
             .catalog
             .topics()
+            .filter(|topic| topic.broker == self.connection.broker)
             .map(|topic| (&*topic.name, TopicConfig::new(&topic.name, &topic.settings)));
         let json = self.versioned("topicConfigTable", topics.collect());
         self.succeed(&json)
@@ -85,7 +86,7 @@ impl Exchange<'_> {
             request::DELETE_TOPIC => vec![self.frame.text("topic")?.into()],
             _ => self.body::<Deletion>()?.topic_list,
         };
-        self.edit(Edit::DeleteTopics(names))
+        self.edit(Edit::DeleteTopics(Some(self.connection.broker), names))
     }
 
     pub(super) fn put_group(&mut self) -> Handled {

@@ -82,6 +82,7 @@ impl Exchange<'_> {
         let client = Arc::new(Client {
             id: client_id(&heartbeat.client_id)?,
             address: self.connection.peer,
+            door: self.connection.store_host,
             language,
             version,
         });
@@ -201,9 +202,7 @@ impl Exchange<'_> {
             (client_id(&request.client_id)?, self.group(&request.consumer_group)?);
         let mut by_shard = BTreeMap::<u8, Vec<QueueKey>>::new();
         for queue in &request.mq_set {
-            if let (Some(topic), Ok(id)) =
-                (self.cx.catalog.topic(&queue.topic), queue.queue_id.try_into())
-            {
+            if let (Some(topic), Ok(id)) = (self.topic(&queue.topic), queue.queue_id.try_into()) {
                 by_shard.entry(topic.shard).or_default().push(QueueKey { topic: topic.id, id });
             }
         }

@@ -142,7 +142,7 @@ impl Exchange<'_> {
     pub(super) fn caller(&mut self, awaits: Awaits) -> Caller {
         let slot =
             self.requests.start(self.peer.connection, self.connection, self.frame.head, awaits);
-        Caller { peer: self.peer, slot }
+        Caller::new(self.peer, slot)
     }
 
     pub(super) fn succeed(&mut self, body: &[u8]) -> Handled {
@@ -203,14 +203,25 @@ impl Exchange<'_> {
         Err(self.edit_first(Edit::EnsureGroup(name.into())))
     }
 
+    /// The topic that this connection's broker name has under `name`.
+    pub(super) fn topic(&self, name: &str) -> Option<&Arc<Topic>> {
+        self.cx.catalog.topic(self.connection.broker, name)
+    }
+
+    pub(super) fn broker_name(&self) -> &str {
+        self.cx.broker_name(self.connection.broker)
+    }
+
     /// A topic to consume from. Consumers make none, but those that are implied may be read.
     pub(super) fn readable_topic(&mut self, name: &str) -> Result<Arc<Topic>, Halt> {
-        if let Some(topic) = self.cx.catalog.topic(name) {
+        if let Some(topic) = self.topic(name) {
             return Ok(topic.clone());
         }
         let may_be_made = !names::is_retry_topic(name) && names::check_topic(name).is_ok();
         Err(match names::implied_topic(name, &self.cx.config).filter(|_| may_be_made) {
-            Some(settings) => self.edit_first(Edit::EnsureTopic(name.into(), settings)),
+            Some(settings) => {
+                self.edit_first(Edit::EnsureTopic(self.connection.broker, name.into(), settings))
+            }
             None => Refusal::no_topic(name).into(),
         })
     }

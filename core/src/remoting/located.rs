@@ -19,7 +19,7 @@ impl Exchange<'_> {
             )
             .into());
         }
-        let topic = self.cx.catalog.topic(&frame.text("topic")?).ok_or(Refusal::NoSuchKey)?;
+        let topic = self.topic(&frame.text("topic")?).ok_or(Refusal::NoSuchKey)?;
         let search = Search {
             topic: topic.id,
             key: frame.text("key")?.into(),
@@ -83,7 +83,8 @@ impl Exchange<'_> {
     /// A locator and its shard. Whether a message starts there is for the shard to say.
     fn locator(&self, field: &'static str) -> Result<(u8, u64), Halt> {
         let locator = self.frame.number::<i64>(field)? as u64;
-        let shard = Some(shard_of(locator)).filter(|shard| *shard < self.cx.shards().into());
+        let shard = Some(shard_of(locator))
+            .filter(|shard| self.cx.shape.shards().any(|ours| u64::from(ours) == *shard));
         Ok((shard.ok_or_else(|| Refusal::no_message(locator))? as u8, locator))
     }
 }

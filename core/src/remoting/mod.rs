@@ -34,6 +34,8 @@ use self::outbox::Outbox;
 use self::pending::Requests;
 use self::pull::Deferred;
 use self::push::Calls;
+use crate::catalog::BrokerId;
+use crate::config::BROKER_PORT_STEP;
 use crate::context::Context;
 use crate::operation::{Answer, CoordinatorOp, Peer, Push, Refusal, Role, ShardOp};
 use crate::probe::Mark;
@@ -73,6 +75,8 @@ pub(crate) struct Front {
 
 struct Connection {
     service: Service,
+    /// The name whose port it came in on.
+    broker: BrokerId,
     peer: SocketAddr,
     /// The broker's address as this client should use it.
     store_host: SocketAddr,
@@ -119,14 +123,21 @@ impl Front {
         if self.requests.stopping {
             return self.closed.push(id);
         }
+        // The VIP port is two below its name's own.
+        let place =
+            local.port().wrapping_sub(cx.config.broker_port).wrapping_add(2) / BROKER_PORT_STEP;
+        let is_further =
+            service == Service::Broker && usize::from(place) < cx.shape.brokers().len();
+        let broker = BrokerId(if is_further { place as u8 } else { 0 });
         // A dual-stack socket shows IPv4 peers as IPv6, which C++ clients cannot decode.
-        let reached = SocketAddr::new(local.ip().to_canonical(), cx.config.broker_port);
-        let advertised =
-            cx.config.advertise.as_ref().map(|address| SocketAddr::new(address.ip, address.port));
+        let reached = (local.ip().to_canonical(), cx.config.broker_port);
+        let (ip, port) =
+            cx.config.advertise.as_ref().map_or(reached, |public| (public.ip, public.port));
         let connection = Connection {
             service,
             peer: SocketAddr::new(peer.ip().to_canonical(), peer.port()),
-            store_host: advertised.unwrap_or(reached),
+            broker,
+            store_host: SocketAddr::new(ip, broker.port(port)),
             inbox: Inbox::default(),
             outbox: Outbox::default(),
             counted_unsent_bytes: 0,
@@ -279,7 +290,7 @@ impl Front {
     pub(crate) fn begin_stop(&mut self, cx: &mut Context) {
         self.requests.stopping = true;
         for (id, connection) in &mut self.connections {
-            connection.release_pulls(Peer { worker: cx.worker, connection: *id }, cx);
+            connection.release_pulls(cx.peer(*id), cx);
             connection.refuse_parked(Some(&Refusal::stopping()));
             connection.note_change(*id, &mut self.changed, cx);
         }
@@ -313,7 +324,7 @@ impl Front {
         let Some(connection) = self.connections.get_mut(&id) else { return };
         self.inbox_bytes -= connection.inbox.len();
         self.large_frames -= usize::from(connection.inbox.has_large_frame());
-        let peer = Peer { worker: cx.worker, connection: id };
+        let peer = cx.peer(id);
         let result = connection.take_requests(peer, large_frame, &mut self.requests, cx);
         connection.stall = result.unwrap_or(None);
         self.inbox_bytes += connection.inbox.len();
@@ -376,7 +387,7 @@ impl Front {
         cx.unsent_bytes -= connection.counted_unsent_bytes;
         self.inbox_bytes -= connection.inbox.len();
         self.large_frames -= usize::from(connection.inbox.has_large_frame());
-        let peer = Peer { worker: cx.worker, connection: id };
+        let peer = cx.peer(id);
         connection.release_pulls(peer, cx);
         if connection.is_known {
             cx.post.ask_coordinator(CoordinatorOp::Leave(peer, None));
@@ -437,8 +448,7 @@ impl Connection {
 
     fn release_pulls(&self, peer: Peer, cx: &mut Context) {
         if self.pulls > 0 {
-            (0..cx.shards())
-                .for_each(|shard| cx.post.ask_shard(shard as u8, ShardOp::Release(peer)));
+            cx.shape.shards().for_each(|shard| cx.post.ask_shard(shard, ShardOp::Release(peer)));
         }
     }
 

@@ -62,7 +62,7 @@ impl Exchange<'_> {
     /// The request's queue and its shard, if the topic exists.
     fn named_queue(&self) -> Result<Option<(u8, QueueKey)>, crate::wire::BadField> {
         let id = self.frame.number("queueId")?;
-        let topic = self.cx.catalog.topic(&self.frame.text("topic")?);
+        let topic = self.topic(&self.frame.text("topic")?);
         Ok(topic.map(|topic| (topic.shard, QueueKey { topic: topic.id, id })))
     }
 

@@ -191,18 +191,21 @@ impl Exchange<'_> {
             message_model: MessageModel,
         }
         let request: Request = self.body()?;
-        let Ok(settings) = self.topic_settings(&request.topic) else {
+        let placements = self.cx.placements(&request.topic);
+        if placements.is_empty() {
             return self.succeed(&assignments(None, "PULL"));
+        }
+        let queues_of = |ids: fn(u16) -> std::ops::Range<i32>| -> Vec<_> {
+            let of_each = placements.iter().flat_map(|(broker, settings)| {
+                ids(settings.read_queue_nums).map(|queue_id| {
+                    let (topic, broker_name) =
+                        (request.topic.clone(), self.cx.broker_name(*broker).into());
+                    Arc::new(MessageQueue { topic, broker_name, queue_id })
+                })
+            });
+            of_each.collect()
         };
-        let broker_name = &self.cx.config.broker_name;
-        let queue = |queue_id| {
-            Arc::new(MessageQueue {
-                topic: request.topic.clone(),
-                broker_name: broker_name.clone(),
-                queue_id,
-            })
-        };
-        let queues: Vec<_> = (0..settings.read_queue_nums.into()).map(queue).collect();
+        let queues = queues_of(|count| 0..count.into());
         if request.message_model == MessageModel::Broadcasting {
             return self.succeed(&assignments(Some(queues), "PULL"));
         }
@@ -212,7 +215,7 @@ impl Exchange<'_> {
             .group(&request.consumer_group)
             .is_some_and(|group| group.pop_topics.contains(&request.topic))
         {
-            return self.succeed(&assignments(Some(vec![queue(-1)]), "POP"));
+            return self.succeed(&assignments(Some(queues_of(|_| -1..0)), "POP"));
         }
         let strategy = match request.strategy_name.as_str() {
             "AVG" | "" => Strategy::Average,
@@ -254,7 +257,7 @@ impl Exchange<'_> {
         topic: &str,
         id: u16,
     ) -> Result<(u8, GroupId, QueueKey), Refusal> {
-        let topic = self.cx.catalog.topic(topic).ok_or_else(|| Refusal::no_topic(topic))?;
+        let topic = self.topic(topic).ok_or_else(|| Refusal::no_topic(topic))?;
         let group = self.cx.catalog.group(group).ok_or_else(|| Refusal::no_group(group))?;
         Ok((topic.shard, group.id, QueueKey { topic: topic.id, id }))
     }

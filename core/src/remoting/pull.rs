@@ -7,7 +7,7 @@ use super::exchange::{Exchange, Handled};
 use super::pending::{Awaits, Requests};
 use crate::ConnectionId;
 use crate::context::Context;
-use crate::operation::{Caller, Found, Peer, Pull, Pulled, Refusal, ShardOp, Wish};
+use crate::operation::{Caller, Found, Pull, Pulled, Refusal, ShardOp, Wish};
 use crate::probe::Mark;
 use crate::store::QueueKey;
 use crate::wire::Head;
@@ -143,7 +143,7 @@ impl Connection {
         {
             room = room.saturating_sub(reply_bytes);
             let slot = requests.start(id, self, head, Awaits::Pull(shard, pull.clone()));
-            let caller = Caller { peer: Peer { worker: cx.worker, connection: id }, slot };
+            let caller = Caller::new(cx.peer(id), slot);
             cx.post.ask_shard(shard, ShardOp::Pull(caller, *pull));
         }
     }

@@ -84,7 +84,8 @@ impl Connection {
             }
             Push::Check { message, token, shard, locator } => {
                 cx.post.ask_shard(shard, ShardOp::Checked { locator, was_sent: true });
-                let record = parsed(&message);
+                let (record, broker_name) =
+                    (parsed(&message), cx.broker_name(cx.shape.broker_of(shard)));
                 let (id, topic) =
                     (Notable::find(record.properties).unique_key.unwrap_or_default(), record.topic);
                 let offset_id = OffsetId { store_host: self.store_host, locator: record.locator };
@@ -99,7 +100,7 @@ impl Connection {
                             .text("transactionId", id)
                             .field("offsetMsgId", |out| offset_id.encode(out))
                             .text("topic", topic)
-                            .text("bname", &cx.config.broker_name)
+                            .text("bname", broker_name)
                     },
                 );
             }

@@ -35,13 +35,11 @@ impl Handle {
 impl Exchange<'_> {
     pub(super) fn recall(&mut self) -> Handled {
         let name = self.frame.text("topic")?;
-        let topic = self.cx.catalog.topic(&name).ok_or_else(|| Refusal::no_topic(&name))?;
+        let topic = self.topic(&name).ok_or_else(|| Refusal::no_topic(&name))?;
         let decoded =
             BASE64_URL_SAFE.decode(&*self.frame.text("recallHandle")?).unwrap_or_default();
-        let (decoded, expected) = (
-            String::from_utf8_lossy(&decoded),
-            format!("v1 {name} {} ", self.cx.config.broker_name),
-        );
+        let (decoded, expected) =
+            (String::from_utf8_lossy(&decoded), format!("v1 {name} {} ", self.broker_name()));
         let words = || {
             let (_due_ms, rest) = decoded.strip_prefix(&expected)?.split_once(' ')?;
             let (unique_key, locator) = rest.rsplit_once(' ')?;

@@ -37,10 +37,10 @@ impl Connection {
             }),
             Answer::Locked(queues) if head.code == request::LOCK_QUEUES => {
                 let named = queues.iter().filter_map(|queue| {
-                    let topic = cx.catalog.topic_by_id(queue.topic)?.name.to_string();
+                    let topic = cx.catalog.topic_by_id(queue.topic)?;
                     Some(MessageQueue {
-                        topic,
-                        broker_name: cx.config.broker_name.clone(),
+                        topic: topic.name.to_string(),
+                        broker_name: cx.broker_name(topic.broker).into(),
                         queue_id: queue.id.into(),
                     })
                 });

@@ -68,7 +68,7 @@ impl<'a> Exchange<'a> {
         self.admit_send()?;
         let mut header = self.send_header()?;
         let gave_up = self.divert_dead_letter(&mut header);
-        let topic = self.cx.catalog.topic(&header.topic).map(|topic| {
+        let topic = self.cx.catalog.topic(self.connection.broker, &header.topic).map(|topic| {
             let any_queue =
                 |_| self.cx.random.random_range(0..topic.settings.write_queue_nums.max(1));
             let queue = QueueKey {
@@ -284,7 +284,7 @@ impl<'a> Exchange<'a> {
         let recall = recall.map(|key| {
             Box::new(Handle::new(
                 &header.topic,
-                &config.broker_name,
+                self.broker_name(),
                 delay,
                 self.cx.now.wall_ms,
                 key,
@@ -334,7 +334,9 @@ impl<'a> Exchange<'a> {
             names::is_dead_letter_topic(name).then(|| TopicSettings::with_queues(1));
         match for_dead_letters.or_else(|| names::implied_topic(name, config)).or_else(from_template)
         {
-            Some(settings) => self.edit_first(Edit::EnsureTopic(name.into(), settings)),
+            Some(settings) => {
+                self.edit_first(Edit::EnsureTopic(self.connection.broker, name.into(), settings))
+            }
             None => Refusal::no_topic(name).into(),
         }
     }

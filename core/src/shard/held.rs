@@ -3,16 +3,25 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
-use crate::operation::{Caller, Peer};
+use crate::operation::{Caller, Life, Peer};
 use crate::store::QueueKey;
 use crate::{ConnectionId, Moment, WorkerId};
 
 const FIRST: Caller =
-    Caller { peer: Peer { worker: WorkerId(0), connection: ConnectionId(0) }, slot: 0 };
-const LAST: Caller = Caller {
-    peer: Peer { worker: WorkerId(u16::MAX), connection: ConnectionId(u64::MAX) },
-    slot: u32::MAX,
-};
+    first_of(Peer { life: Life(0), worker: WorkerId(0), connection: ConnectionId(0) });
+const LAST: Caller = last_of(Peer {
+    life: Life(u32::MAX),
+    worker: WorkerId(u16::MAX),
+    connection: ConnectionId(u64::MAX),
+});
+
+const fn first_of(peer: Peer) -> Caller {
+    Caller { peer, desk: WorkerId(0), slot: 0 }
+}
+
+const fn last_of(peer: Peer) -> Caller {
+    Caller { peer, desk: WorkerId(u16::MAX), slot: u32::MAX }
+}
 
 #[derive(Debug, Default)]
 pub(super) struct Held {
@@ -40,10 +49,7 @@ impl Held {
     }
 
     pub(super) fn take_one_of(&mut self, peer: Peer) -> Option<(Caller, u64)> {
-        let (caller, _) = self
-            .by_caller
-            .range(Caller { peer, slot: 0 }..=Caller { peer, slot: u32::MAX })
-            .next()?;
+        let (caller, _) = self.by_caller.range(first_of(peer)..=last_of(peer)).next()?;
         Some((*caller, self.remove(*caller)))
     }
 

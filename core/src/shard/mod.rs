@@ -270,7 +270,7 @@ impl Shard {
                 self.wake_topic(topic.id, cx);
             }
             Change::Subscribe { group, topic, .. } => {
-                if let Some(topic) = cx.catalog.topic(topic) {
+                for topic in cx.catalog.topics_named(topic) {
                     self.log_start(*group, topic, cx);
                 }
             }
@@ -402,9 +402,8 @@ impl Shard {
 
     /// What the whole store holds: this shard exactly, and the others as they last reported.
     fn store_bytes(&self, cx: &Context) -> u64 {
-        let reports =
-            cx.usage.iter().enumerate().filter(|(shard, _)| *shard != usize::from(self.number));
-        let others: u64 = reports.filter_map(|(_, usage)| Some(usage.as_ref()?.bytes)).sum();
+        let reports = cx.usage.iter().filter(|(shard, _)| **shard != self.number);
+        let others: u64 = reports.map(|(_, usage)| usage.bytes).sum();
         others + self.applied.archive.disk_bytes() + self.log.buffered_bytes() as u64
     }
 }

@@ -302,11 +302,7 @@ impl Shard {
         cx.config.when_full == WhenFull::DropOldest
             && self.store_bytes(cx) >= self.budget.data_bytes / 8 * 7
             && self.oldest_ms().is_some_and(|oldest| {
-                cx.usage
-                    .iter()
-                    .flatten()
-                    .filter_map(|usage| usage.oldest_ms)
-                    .all(|other| oldest <= other)
+                cx.usage.values().filter_map(|usage| usage.oldest_ms).all(|other| oldest <= other)
             })
     }
 }

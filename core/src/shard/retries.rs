@@ -96,7 +96,7 @@ impl Shard {
             && self.courier.not_before.is_none()
             && let Some((&sequence, moving)) = self.decided.outbox.first_key_value()
             && self.applied.state.ledger.outbox.contains_key(&sequence)
-            && cx.usage.iter().all(Option::is_some)
+            && cx.has_every_shard_opened()
         {
             self.courier.is_busy = true;
             self.read_for_move(sequence, Reading::of_one(moving.queue, moving.offset), cx);

@@ -23,6 +23,12 @@ pub(crate) struct Identity {
     pub(crate) default_budget_bytes: u64,
 }
 
+impl Identity {
+    pub(crate) fn shape(self) -> crate::catalog::Shape {
+        crate::catalog::Shape { shards_per_broker: self.shards, cluster_brokers: 0 }
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Boot {
     /// The identity that a new store would get.

@@ -187,7 +187,16 @@ pub enum Encoding {
 
 /// What a peer is written in, which tells its habits.
 #[derive(
-    Debug, Clone, Copy, PartialEq, Eq, strum::EnumString, strum::FromRepr, strum::IntoStaticStr,
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    strum::EnumString,
+    strum::FromRepr,
+    strum::IntoStaticStr,
+    serde::Serialize,
+    serde::Deserialize,
 )]
 #[strum(serialize_all = "UPPERCASE")]
 #[repr(u8)]

@@ -22,3 +22,6 @@ pub use writer::FrameWriter;
 
 #[cfg(test)]
 mod tests;
+
+/// Producers send to a new topic by this one's route.
+pub const TEMPLATE_TOPIC: &str = "TBW102";

@@ -14,8 +14,7 @@ use crate::wire::FrameWriter;
 use crate::wire::body::{Heartbeat, LockRequest, MessageQueue, Subscription, to_json};
 use crate::wire::code::{perm, pull_flag, request};
 
-/// The topic from which brokers make those that do not exist yet.
-pub const TEMPLATE_TOPIC: &str = "TBW102";
+pub use crate::wire::TEMPLATE_TOPIC;
 
 /// How many queues a topic gets when a send creates it.
 pub const NEW_TOPIC_QUEUES: u16 = 4;
