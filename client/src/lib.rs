@@ -1,13 +1,12 @@
 //! Runs the state machines of [`gantry_core::client`] over sockets, on tokio.
 
-mod body;
 mod driver;
 
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 
-pub use body::decompressed_body;
 pub use driver::{Driver, now};
+pub use gantry_core::wire::decompressed_body;
 
 /// A number that no other client is likely to draw, for seeds and names.
 pub fn random_seed() -> u64 {

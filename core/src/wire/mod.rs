@@ -6,6 +6,7 @@
 pub mod batch;
 pub mod body;
 pub mod code;
+mod compression;
 mod frame;
 mod json;
 pub mod properties;
@@ -13,6 +14,7 @@ mod record;
 mod text;
 mod writer;
 
+pub use compression::decompressed_body;
 pub(crate) use frame::request_header_end;
 pub use frame::{BadField, Encoding, Frame, FrameError, Head, Language, VERSION, frame_len};
 pub use record::{OffsetId, Record, body_crc, sys_flag};

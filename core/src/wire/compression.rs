@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::io::{self, Read};
 
-use gantry_core::wire::{Record, sys_flag};
+use super::{Record, sys_flag};
 
 /// Stock producers check a body against their limit, 4 MiB by default, before they compress it.
 const MAX_BODY_BYTES: u64 = 64 << 20;
