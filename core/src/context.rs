@@ -16,7 +16,10 @@ use crate::{Config, ConnectionId, Map, Now, WorkerId};
 pub(crate) struct Context {
     pub(crate) worker: WorkerId,
     pub(crate) life: Life,
+    /// With the catalog's tuning applied.
     pub(crate) config: Arc<Config>,
+    pub(crate) started_config: Arc<Config>,
+    pub(crate) started_ms: i64,
     pub(crate) shape: Shape,
     /// By [`BrokerId`].
     pub(crate) broker_names: Vec<String>,
@@ -43,6 +46,14 @@ impl Context {
 
     pub(crate) fn broker_name(&self, broker: BrokerId) -> &str {
         &self.broker_names[usize::from(broker.0)]
+    }
+
+    /// Follows a change of the catalog's tuning.
+    pub(crate) fn retune(&mut self) {
+        self.config = Arc::new(self.catalog.tuning().applied_to(&self.started_config));
+        if self.worker == crate::mail::FIRST_WORKER {
+            self.catalog.tuning().announce(&self.started_config);
+        }
     }
 
     pub(crate) fn has_every_shard_opened(&self) -> bool {

@@ -10,6 +10,7 @@ mod context;
 mod coordinator;
 pub mod disk;
 mod error;
+mod figures;
 mod filter;
 mod io;
 mod mail;

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::catalog::{BrokerId, GroupId, GroupSettings, Start, TopicId, TopicSettings};
+use crate::figures::{Consultation, Figures, Producer, Reset, Shift, Survey};
 use crate::filter::{Expression, Filter};
 use crate::message::Draft;
 pub(crate) use crate::refusal::{Quoted, Refusal};
@@ -125,6 +126,14 @@ pub(crate) enum ShardOp {
     },
     /// Answer this connection's held pulls and pops now.
     Release(Peer),
+    Survey(Caller, Box<Survey>),
+    Reset(Caller, Reset),
+    /// Has a member consume the message at a locator.
+    Hand {
+        caller: Caller,
+        locator: u64,
+        consultation: Box<Consultation>,
+    },
 }
 
 impl ShardOp {
@@ -145,6 +154,9 @@ impl ShardOp {
             | Self::View { caller, .. }
             | Self::SendBack(caller, _)
             | Self::Recall(caller, _)
+            | Self::Survey(caller, _)
+            | Self::Reset(caller, _)
+            | Self::Hand { caller, .. }
             | Self::EndTransaction(caller, _) => Some(caller),
             Self::Check { .. } | Self::Checked { .. } | Self::Moved { .. } | Self::Release(_) => {
                 None
@@ -316,6 +328,15 @@ pub(crate) enum CoordinatorOp {
         wait: bool,
     },
     Describe(Caller, GroupId),
+    /// Those of one producer group, or of all.
+    Producers(Caller, Option<String>),
+    Consult(Caller, Box<Consultation>),
+    /// A group was reset a moment ago, and nobody has pulled these queues since.
+    Reposition {
+        group: GroupId,
+        topic: TopicId,
+        offsets: Vec<(u16, u64)>,
+    },
     FindProducer {
         producer_group: Arc<str>,
         shard: u8,
@@ -340,7 +361,10 @@ impl CoordinatorOp {
             | Self::Heartbeat(caller, _)
             | Self::Members { caller, .. }
             | Self::Describe(caller, _)
+            | Self::Producers(caller, _)
+            | Self::Consult(caller, _)
             | Self::Relay { caller, .. } => Some(caller),
+            Self::Reposition { .. } => None,
             Self::Introduce(..) | Self::Leave(..) | Self::FindProducer { .. } | Self::Seen(..) => {
                 None
             }
@@ -378,6 +402,18 @@ pub(crate) enum Edit {
         names: Vec<String>,
         keep_offsets: bool,
     },
+    Tune(Tune),
+}
+
+/// A change to the broker itself.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) enum Tune {
+    /// By RocketMQ's keys, as asked of one broker name.
+    Settings(BrokerId, Vec<(String, String)>),
+    /// Whether producers are routed away from a broker name.
+    Drain(BrokerId, bool),
+    /// The name server's value for a namespace and a key.
+    Value((String, String), Option<String>),
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -425,14 +461,18 @@ pub(crate) enum Push {
     Check { message: Bytes, token: u64, shard: u8, locator: u64 },
     /// The reply, in wire form, to a request that it sent. The caller hears whether it was taken.
     Reply(Caller, Bytes),
+    /// The caller gets its reply.
+    Consult(Caller, Box<Consultation>),
+    /// Drop what you hold of these queues, and go on from these offsets.
+    Reposition { group: GroupId, topic: TopicId, offsets: Vec<(u16, u64)>, language: Language },
 }
 
 impl Push {
     /// Who waits to hear how it went.
     pub(crate) fn caller_mut(&mut self) -> Option<&mut Caller> {
         match self {
-            Self::Reply(caller, _) => Some(caller),
-            Self::Rebalance(_) | Self::Check { .. } => None,
+            Self::Reply(caller, _) | Self::Consult(caller, _) => Some(caller),
+            Self::Rebalance(_) | Self::Reposition { .. } | Self::Check { .. } => None,
         }
     }
 }
@@ -453,6 +493,11 @@ pub(crate) enum Answer {
     Locked(Vec<QueueKey>),
     Members(Vec<Arc<str>>),
     Described(Box<Description>),
+    Figures(Box<Figures>),
+    Reset(Vec<Shift>),
+    Producers(Vec<Producer>),
+    /// A member's reply to a consultation.
+    Said(Bytes),
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -34,6 +34,8 @@ pub(crate) enum Refusal {
     NoMembers,
     #[error("no message has this key")]
     NoSuchKey,
+    #[error("the name server has no value for this key")]
+    NoValue,
     #[error("the group has no offset in this queue")]
     NoOffset,
     #[error("the group has no subscription to this topic; a heartbeat gives it one")]

@@ -75,6 +75,8 @@ impl Worker {
             filters: Default::default(),
             post: Post::new(id, config.workers),
             disk: Disk::default(),
+            started_config: config.clone(),
+            started_ms: now.wall_ms,
             config,
         };
         let boot = (id == FIRST_WORKER)
@@ -265,6 +267,7 @@ impl Worker {
             Letter::Open(identity, files) => self.open(identity, &files),
             Letter::Catalog(catalog) => {
                 (cx.catalog, self.has_catalog) = (*catalog, true);
+                cx.retune();
                 self.shards.values_mut().for_each(|shard| shard.reconcile(cx));
             }
             Letter::Changed(change) => self.follow(&change),
@@ -291,6 +294,9 @@ impl Worker {
         let topics_before = cx.catalog.topics().len();
         let home = cx.catalog.shard_touched_by(change);
         cx.catalog.apply(change);
+        if let Change::Tune(_) = change {
+            cx.retune();
+        }
         let touched =
             self.shards.iter_mut().filter(|(number, _)| home.is_none_or(|home| home == **number));
         touched.for_each(|(_, shard)| shard.follow(change, cx));

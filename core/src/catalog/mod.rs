@@ -1,17 +1,21 @@
 //! Topics, groups and subscriptions. Shard 0 logs every [`Change`], and each worker keeps a copy
 //! that it updates with the same changes in the same order.
 
+mod growth;
 pub(crate) mod names;
 mod policy;
 mod settings;
 mod shape;
+mod tuning;
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use growth::Growth;
 pub(crate) use policy::Policy;
 pub(crate) use settings::{Attributes, GroupSettings, TopicSettings};
+pub(crate) use tuning::{PERMISSION_KEY, Tuning};
 
 pub(crate) use shape::{BrokerId, CATALOG_SHARD, Shape};
 use smallvec::SmallVec;
@@ -39,6 +43,9 @@ pub(crate) struct Topic {
     /// The name that has it. Other names may have a topic of the same name, with queues of its own.
     #[serde(default)]
     pub(crate) broker: BrokerId,
+    /// The raises of its number of queues that readers must keep in order.
+    #[serde(default)]
+    pub(crate) growths: Vec<Growth>,
 }
 
 impl Topic {
@@ -92,6 +99,8 @@ pub(crate) enum Change {
         topic: Arc<str>,
         subscription: Arc<Subscription>,
     },
+    Tune(Arc<Tuning>),
+    PutValue((String, String), Option<String>),
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -109,11 +118,25 @@ pub(crate) struct Catalog {
     topics_by_name: Map<Arc<str>, SmallVec<[Arc<Topic>; 1]>>,
     #[serde(skip)]
     groups_by_name: Map<Arc<str>, Arc<Group>>,
+    #[serde(default)]
+    tuning: Arc<Tuning>,
+    /// What tools keep in the name server, by namespace and key.
+    #[serde(default)]
+    values: Map<(String, String), String>,
 }
 
 impl Catalog {
     pub(crate) fn version(&self) -> u64 {
         self.version
+    }
+
+    #[inline]
+    pub(crate) fn tuning(&self) -> &Tuning {
+        &self.tuning
+    }
+
+    pub(crate) fn values(&self) -> &Map<(String, String), String> {
+        &self.values
     }
 
     /// The topic that a request to this broker name means.
@@ -193,6 +216,7 @@ impl Catalog {
             created_ms: now_ms,
             settings,
             policy: Policy::default(),
+            growths: Vec::new(),
         }
     }
 
@@ -246,6 +270,11 @@ impl Catalog {
                     !groups.is_empty()
                 });
             }
+            Change::Tune(tuning) => self.tuning = tuning.clone(),
+            Change::PutValue(key, Some(value)) => {
+                _ = self.values.insert(key.clone(), value.clone())
+            }
+            Change::PutValue(key, None) => _ = self.values.swap_remove(key),
             Change::Subscribe { group, topic, subscription } => {
                 self.subscriptions
                     .entry(topic.clone())

@@ -23,6 +23,11 @@ const RESERVED_TOPICS: [&str; 7] = [
     "OFFSET_MOVED_EVENT",
 ];
 
+/// The topics of RocketMQ's own whose names do not depend on the cluster's.
+pub(crate) fn system_topics<'a>() -> impl Iterator<Item = &'a str> {
+    RESERVED_TOPICS.into_iter().chain(["BenchmarkTest", "RMQ_SYS_TRACE_TOPIC"])
+}
+
 pub(crate) fn retry_topic(group: &str) -> String {
     format!("{RETRY_PREFIX}{group}")
 }

@@ -15,6 +15,9 @@ pub(crate) struct Policy {
     pub(crate) retention_bytes: Option<u64>,
     /// How long a send is remembered, so that its repeat is not stored.
     pub(crate) deduplication: Option<Duration>,
+    /// Added queues keep each key's order, if every producer sees them within this time.
+    #[serde(default)]
+    pub(crate) ordered_growth: Option<Duration>,
 }
 
 impl Policy {
@@ -32,17 +35,19 @@ impl Policy {
             match key {
                 "retention.time" => policy.retention = duration()?,
                 "deduplication.window" => policy.deduplication = duration()?,
+                "ordered.growth" => policy.ordered_growth = duration()?,
                 "retention.size" => {
                     let size: bytesize::ByteSize =
                         text.parse().map_err(|_| invalid("expected a size such as 10GiB"))?;
                     policy.retention_bytes = Some(size.as_u64());
                 }
                 // Otherwise a slip of the finger would be accepted, and do nothing.
-                _ if ["retention", "dedup"]
+                _ if ["retention", "dedup", "ordered."]
                     .iter()
                     .any(|ours| key.to_lowercase().starts_with(ours)) =>
                 {
-                    let known = "retention.time, retention.size and deduplication.window";
+                    let known =
+                        "retention.time, retention.size, deduplication.window and ordered.growth";
                     return Err(Refusal::Invalid(format!(
                         "there is no attribute {}; there are {known}",
                         Quoted(key)

@@ -20,6 +20,7 @@ impl Editor<'_> {
     pub(super) fn edit(&mut self, edit: Edit) -> Result<(), Refusal> {
         match edit {
             Edit::EnsureTopic(broker, name, settings) => self.ensure_topic(broker, &name, settings),
+            Edit::Tune(tune) => self.tune(tune),
             Edit::EnsureGroup(name) => self.ensure_group(&name).map(drop),
             Edit::PutTopic(broker, name, edits) => self.edit_topic(broker, &name, &edits),
             Edit::PutGroup(name, mut settings) => {
@@ -179,7 +180,13 @@ impl Editor<'_> {
         let policy = Policy::of(&settings.attributes)?;
         let topic = match self.catalog.topic(broker, name) {
             Some(topic) if topic.settings == settings => return Ok(()),
-            Some(topic) => Topic { settings, ..Topic::clone(topic) },
+            Some(topic) => {
+                let (names, version) =
+                    (self.catalog.topics_named(name).len(), self.catalog.version());
+                let growths =
+                    topic.growths_to(settings.write_queue_nums, policy, names, version)?;
+                Topic { settings, growths, ..Topic::clone(topic) }
+            }
             None => {
                 if self.catalog.topics_named(name).is_empty() {
                     let limit = self.cx.config.limits.topics;
@@ -230,13 +237,13 @@ impl Editor<'_> {
         Ok(id)
     }
 
-    fn log(&mut self, change: Change) {
+    pub(super) fn log(&mut self, change: Change) {
         self.catalog.apply(&change);
         self.shard.log_change(change, self.cx);
     }
 }
 
-fn within(count: usize, limit: usize, what: &str) -> Result<(), Refusal> {
+pub(super) fn within(count: usize, limit: usize, what: &str) -> Result<(), Refusal> {
     if count < limit {
         return Ok(());
     }

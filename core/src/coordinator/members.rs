@@ -134,6 +134,14 @@ impl Members {
         })))
     }
 
+    pub(super) fn clients(&self, group: GroupId) -> impl Iterator<Item = (Peer, &Client)> {
+        self.groups.get(&group).into_iter().flatten().map(|(peer, it)| (*peer, &*it.client))
+    }
+
+    pub(super) fn notify_at(&mut self, group: GroupId, at: Moment) {
+        self.notices.insert((at, group));
+    }
+
     pub(super) fn topic_appeared(&mut self, group: GroupId, now: Moment) {
         if self.groups.contains_key(&group) {
             Mark::TopicAfterConsumer.hit();

@@ -3,12 +3,15 @@
 //! It answers only once every worker has seen the catalog that it decided against. So a client that
 //! hears "done" may ask any worker next.
 
+mod clients;
 mod disputes;
 mod edits;
 mod members;
 mod roles;
+mod tuning;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
 pub(crate) use disputes::{Dispute, Disputes};
 use rand::seq::IndexedRandom;
@@ -20,8 +23,8 @@ use crate::Moment;
 use crate::catalog::{Catalog, Topic, TopicSettings};
 use crate::context::Context;
 use crate::operation::{
-    Answer, Append, Caller, CoordinatorOp, Edit, Heartbeat, Origin, Peer, Push, Quoted, Refusal,
-    Role, ShardOp,
+    Answer, Append, Caller, Client, CoordinatorOp, Edit, Heartbeat, Origin, Peer, Push, Quoted,
+    Refusal, Role, ShardOp,
 };
 use crate::probe::Mark;
 use crate::shard::Shard;
@@ -35,6 +38,8 @@ pub(crate) struct Coordinator {
     waiting: VecDeque<Waiting>,
     roles: Roles,
     members: Members,
+    /// Whose each connection is, and the time of its last heartbeat.
+    clients: BTreeMap<Peer, (Arc<Client>, i64)>,
 }
 
 #[derive(Debug)]
@@ -69,6 +74,7 @@ impl Coordinator {
             seen: vec![catalog.version(); cx.config.workers.into()],
             waiting: VecDeque::new(),
             roles: Roles::default(),
+            clients: BTreeMap::new(),
             members: Members::new(cx.now.monotonic),
         }
     }
@@ -91,6 +97,7 @@ impl Coordinator {
             CoordinatorOp::Heartbeat(caller, mut heartbeat) => {
                 let result = editor.subscribe_all(&mut heartbeat.groups);
                 self.roles.add(caller.peer, Role::Client(heartbeat.client.id.clone()));
+                self.clients.insert(caller.peer, (heartbeat.client.clone(), cx.now.wall_ms));
                 for group in heartbeat.producer_groups.drain(..) {
                     self.roles.add(caller.peer, Role::Producer(group.into()));
                 }
@@ -103,6 +110,13 @@ impl Coordinator {
             }
             CoordinatorOp::Describe(caller, group) => {
                 cx.post.answer(caller, self.members.describe(group))
+            }
+            CoordinatorOp::Producers(caller, group) => {
+                cx.post.answer(caller, Ok(self.producers(group.as_deref())))
+            }
+            CoordinatorOp::Consult(caller, consultation) => self.consult(caller, consultation, cx),
+            CoordinatorOp::Reposition { group, topic, offsets } => {
+                self.reposition(group, topic, &offsets, cx)
             }
             CoordinatorOp::FindProducer { producer_group, shard, locator } => {
                 let producer = self
@@ -169,6 +183,7 @@ impl Coordinator {
         }
         if role.is_none() {
             self.members.hung_up(peer, cx);
+            self.clients.remove(&peer);
         }
         for role in self.roles.remove(peer, role.as_ref()) {
             if let Role::Consumer(group) = role {

@@ -43,6 +43,10 @@ impl Roles {
         removed
     }
 
+    pub(super) fn all(&self) -> impl Iterator<Item = (&Role, Peer)> {
+        self.by_role.iter().flat_map(|(role, peers)| peers.iter().map(move |peer| (role, *peer)))
+    }
+
     pub(super) fn peers(&self, role: &Role) -> &[Peer] {
         self.by_role.get(role).map_or(&[], Vec::as_slice)
     }

@@ -9,11 +9,10 @@ use super::Connection;
 use super::pending::{Awaits, Requests};
 use crate::Service;
 use crate::catalog::{GroupId, Topic, names};
-use crate::config::MAX_FRAME_BYTES;
 use crate::context::Context;
 use crate::operation::{Caller, CoordinatorOp, Edit, Peer, Refusal, Role};
-use crate::wire::code::{reply, request};
-use crate::wire::{BadField, Frame, FrameWriter};
+use crate::wire::code::request;
+use crate::wire::{BadField, Frame};
 
 /// What a connection waits for before its next request is taken.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -66,7 +65,7 @@ impl Exchange<'_> {
         let verdict = self.connection.verdict.take();
         let handled = match verdict {
             _ if self.frame.head.is_reply() => {
-                self.connection.calls.answered(self.frame.head, self.cx);
+                self.connection.calls.answered(self.frame, self.cx);
                 Ok(())
             }
             Some(refusal) => Err(refusal.into()),
@@ -125,8 +124,24 @@ impl Exchange<'_> {
             (NameServer, CLUSTER_INFO) => self.cluster_info(),
             (NameServer, TOPIC_LIST) => self.list_topics(),
             (NameServer, DELETE_ROUTE) => self.delete_route(),
-            // No key can be stored, so the key is as absent as was asked.
-            (NameServer, DELETE_KEY_VALUE) => self.succeed(b""),
+            (Broker, TOPIC_STATS) => self.topic_stats(),
+            (Broker, GROUP_STATS) => self.group_stats(),
+            (Broker, ALL_GROUP_STATS) => self.all_group_stats(),
+            (Broker, TOPIC_READERS) => self.topic_readers(),
+            (Broker, TRAFFIC_STATS) => self.traffic_stats(),
+            (Broker, BROKER_STATUS) => self.broker_status(),
+            (Broker, PRODUCER_CONNECTIONS | ALL_PRODUCERS) => self.list_producers(),
+            (Broker, RESET_OFFSETS) => self.reset_offsets(),
+            (Broker, CONSUMER_STATUS) => self.consumer_status(),
+            (Broker, CONSUME_DIRECTLY) => self.consume_directly(),
+            (Broker, BROKER_CONFIG) => self.show_broker_config(),
+            (Broker, UPDATE_BROKER_CONFIG) => self.update_broker_config(),
+            (Broker, BROKER_SYSTEM_TOPICS) | (NameServer, SYSTEM_TOPICS) => {
+                self.list_system_topics()
+            }
+            (NameServer, NAME_SERVER_CONFIG) => self.show_name_server_config(),
+            (NameServer, WIPE_WRITE_PERM | ADD_WRITE_PERM) => self.drain_broker(),
+            (NameServer, PUT_KEY_VALUE | KEY_VALUE | DELETE_KEY_VALUE) => self.key_value(),
             (service, code) => {
                 let port = if service == Broker { "broker" } else { "name server" };
                 Err(Refusal::Unsupported(format!(
@@ -146,20 +161,7 @@ impl Exchange<'_> {
     }
 
     pub(super) fn succeed(&mut self, body: &[u8]) -> Handled {
-        if body.len() > MAX_FRAME_BYTES - 1024 {
-            return Err(Refusal::Failed(format!(
-                "a reply of {} bytes does not fit a frame",
-                body.len()
-            ))
-            .into());
-        }
-        if !self.frame.head.is_oneway() {
-            FrameWriter::new(
-                self.connection.outbox.buffer(),
-                self.frame.head.reply(reply::SUCCESS),
-            )
-            .end_with(body);
-        }
+        self.connection.succeed(self.frame.head, body);
         Ok(())
     }
 

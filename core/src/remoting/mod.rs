@@ -19,7 +19,11 @@ mod recall;
 mod replies;
 mod routes;
 mod send;
+mod statistics;
+mod status;
+mod steering;
 mod terms;
+mod tuning;
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;

@@ -10,7 +10,10 @@ use super::exchange::Stall;
 use super::pop::Assigning;
 use super::recall::Handle;
 use super::send::UniqueKey;
+use super::statistics::Gathering;
+use super::steering::reset_body;
 use crate::ConnectionId;
+use crate::catalog::TopicId;
 use crate::context::Context;
 use crate::operation::{Answer, Pull, Refusal};
 use crate::probe::Bug;
@@ -64,6 +67,10 @@ pub(super) enum Awaits {
     /// With the message's id.
     Recall(Box<str>),
     Assign(Box<Assigning>),
+    Figures(Box<Gathering>),
+    Reset(TopicId),
+    /// With a field for the reply.
+    Count(&'static str, usize),
     /// Several answers, with any queues that they lock.
     Several {
         left: usize,
@@ -128,6 +135,7 @@ impl Requests {
                 (self.send_bytes, self.shedding) = (self.send_bytes - *bytes, false)
             }
             Awaits::Pull(..) | Awaits::Pop { .. } => self.pulls -= 1,
+            Awaits::Figures(gathering) => result = gathering.add(result)?,
             Awaits::Several { left, granted, refusal } => {
                 match result {
                     Ok(Answer::Locked(queues)) => granted.extend(queues),
@@ -186,6 +194,17 @@ impl Pending {
             }
             (Awaits::Assign(assigning), Ok(Answer::Members(members))) => {
                 connection.reply_to_assign(head, &assigning, Some(members))
+            }
+            (Awaits::Figures(gathering), Ok(Answer::Figures(figures))) => {
+                connection.succeed(head, &gathering.body(&figures, connection.store_host, cx))
+            }
+            (Awaits::Reset(topic), Ok(Answer::Reset(shifts))) => {
+                connection.succeed(head, &reset_body(topic, &shifts, cx))
+            }
+            (Awaits::Count(field, count), Ok(_)) => {
+                FrameWriter::new(connection.outbox.buffer(), head.reply(reply::SUCCESS))
+                    .number(field, count)
+                    .end()
             }
             (Awaits::Recall(id), Ok(_)) => {
                 FrameWriter::new(connection.outbox.buffer(), head.reply(reply::SUCCESS))

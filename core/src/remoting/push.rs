@@ -9,68 +9,80 @@ use crate::context::Context;
 use crate::message::Notable;
 use crate::operation::{Answer, Caller, Push, Receipt, Refusal, ShardOp};
 use crate::wire::code::{reply, request};
-use crate::wire::{FrameWriter, Head, OffsetId, Record};
+use crate::wire::{Frame, FrameWriter, Head, OffsetId, Record};
 use crate::{Map, Moment};
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Requests that the client has yet to answer, each with who waits for that and until when.
+/// Requests that the client has yet to answer.
 #[derive(Debug, Default)]
 pub(super) struct Calls {
-    waiting: Map<i32, (Caller, Moment)>,
+    waiting: Map<i32, Call>,
     /// Oneway requests all have 0, since Go clients answer those too.
     last_opaque: i32,
 }
 
+#[derive(Debug)]
+struct Call {
+    caller: Caller,
+    until: Moment,
+    /// The caller gets the client's answer, and not only whether it took a reply.
+    consults: bool,
+}
+
 impl Calls {
-    pub(super) fn answered(&mut self, head: Head, cx: &mut Context) {
-        if let Some((caller, _)) = self.waiting.swap_remove(&head.opaque) {
-            // The sender is answered as for a send, though nothing was stored.
-            let receipt = Receipt { queue_id: 0, first_offset: 0, locators: [0].into() };
-            let refusal = Refusal::Failed(format!(
-                "the client that waits for the reply refused it with code {}",
-                head.code
-            ));
-            cx.post.answer(
-                caller,
-                if head.code == reply::SUCCESS {
-                    Ok(Answer::Appended(receipt))
-                } else {
-                    Err(refusal)
-                },
-            );
-        }
+    pub(super) fn answered(&mut self, frame: &Frame, cx: &mut Context) {
+        let Some(call) = self.waiting.swap_remove(&frame.head.opaque) else { return };
+        // The sender of a reply is answered as for a send, though nothing was stored.
+        let receipt = Receipt { queue_id: 0, first_offset: 0, locators: [0].into() };
+        let result = match frame.head.code {
+            reply::SUCCESS if call.consults => Ok(Answer::Said(Bytes::copy_from_slice(frame.body))),
+            reply::SUCCESS => Ok(Answer::Appended(receipt)),
+            code => Err(failure(call.consults, &format!("refused it with code {code}"))),
+        };
+        cx.post.answer(call.caller, result);
     }
 
     /// Gives up on those that are overdue, or on all.
     pub(super) fn give_up(&mut self, all: bool, cx: &mut Context) {
-        self.waiting.retain(|_, (caller, until)| {
-            let keep = !all && cx.now.monotonic < *until;
+        self.waiting.retain(|_, call| {
+            let keep = !all && cx.now.monotonic < call.until;
             if !keep {
-                undeliverable(*caller, cx);
+                undeliverable(call.caller, call.consults, cx);
             }
             keep
         });
+    }
+
+    /// The `opaque` of a new request.
+    fn start(&mut self, caller: Caller, consults: bool, now: Moment) -> i32 {
+        self.last_opaque = self.last_opaque % i32::MAX + 1;
+        self.waiting
+            .insert(self.last_opaque, Call { caller, until: now + ANSWER_TIMEOUT, consults });
+        self.last_opaque
     }
 }
 
 /// Tells whoever wanted a client to get `push` that it will not.
 pub(super) fn dropped(push: &Push, cx: &mut Context) {
     match *push {
-        Push::Reply(caller, _) => undeliverable(caller, cx),
+        Push::Reply(caller, _) => undeliverable(caller, false, cx),
+        Push::Consult(caller, _) => undeliverable(caller, true, cx),
         Push::Check { shard, locator, .. } => {
             cx.post.ask_shard(shard, ShardOp::Checked { locator, was_sent: false })
         }
-        // The client also rebalances by its timer.
-        Push::Rebalance(_) => {}
+        // The client also rebalances by its timer, and hears of a reset when it pulls.
+        Push::Rebalance(_) | Push::Reposition { .. } => {}
     }
 }
 
-fn undeliverable(caller: Caller, cx: &mut Context) {
-    cx.post.answer(
-        caller,
-        Err(Refusal::Failed("the client that waits for the reply did not take it".into())),
-    );
+fn undeliverable(caller: Caller, consults: bool, cx: &mut Context) {
+    cx.post.answer(caller, Err(failure(consults, "did not take it")));
+}
+
+fn failure(consults: bool, how: &str) -> Refusal {
+    let client = if consults { "was to get the request" } else { "waits for the reply" };
+    Refusal::Failed(format!("the client that {client} {how}"))
 }
 
 impl Connection {
@@ -104,15 +116,19 @@ impl Connection {
                     },
                 );
             }
+            Push::Consult(caller, consultation) => {
+                let opaque = self.calls.start(caller, true, cx.now.monotonic);
+                self.consult(opaque, *consultation, cx);
+            }
+            Push::Reposition { group, topic, offsets, language } => {
+                self.reposition((group, topic), &offsets, language, cx)
+            }
             Push::Reply(caller, message) => {
-                let (calls, record) = (&mut self.calls, parsed(&message));
-                calls.last_opaque = calls.last_opaque % i32::MAX + 1;
-                calls
-                    .waiting
-                    .insert(calls.last_opaque, (caller, cx.now.monotonic + ANSWER_TIMEOUT));
+                let (opaque, record) =
+                    (self.calls.start(caller, false, cx.now.monotonic), parsed(&message));
                 FrameWriter::new(
                     self.outbox.buffer(),
-                    Head::request(request::PUSH_REPLY, calls.last_opaque).by_broker(),
+                    Head::request(request::PUSH_REPLY, opaque).by_broker(),
                 )
                 .text("producerGroup", "CLIENT_INNER_PRODUCER")
                 .text("topic", record.topic)

@@ -3,9 +3,11 @@
 use bytes::{BufMut, Bytes};
 use serde_json::json;
 
-use super::Connection;
+use super::{Connection, steering};
 use crate::catalog::Start;
+use crate::config::MAX_FRAME_BYTES;
 use crate::context::Context;
+use crate::filter::Filter;
 use crate::operation::{Answer, Description, Refusal};
 use crate::wire::body::{
     self, ConsumeFrom, ConsumeType, ConsumerList, LockReply, MessageModel, MessageQueue,
@@ -47,12 +49,34 @@ impl Connection {
                 body::to_json(&LockReply { granted: named.collect() })
             }
             Answer::Described(description) => body::to_json(&connections(&description)),
+            Answer::Producers(producers)
+                if producers.is_empty() && head.code == request::PRODUCER_CONNECTIONS =>
+            {
+                let refusal = Refusal::Failed("the producer group is not online".into());
+                return self.refuse(head, &refusal, false);
+            }
+            Answer::Producers(producers) => steering::producers_body(head.code, &producers),
+            Answer::Said(body) => body.into(),
             Answer::Done | Answer::Locked(_) => Vec::new(),
-            Answer::Appended(_) | Answer::Pulled(_) | Answer::Popped(_) | Answer::Token(_) => {
+            Answer::Figures(_)
+            | Answer::Reset(_)
+            | Answer::Appended(_)
+            | Answer::Pulled(_)
+            | Answer::Popped(_)
+            | Answer::Token(_) => {
                 unreachable!("its reply needs more of the request")
             }
         };
-        FrameWriter::new(self.outbox.buffer(), success).end_with(&body);
+        self.succeed(head, &body);
+    }
+
+    pub(super) fn succeed(&mut self, head: Head, body: &[u8]) {
+        if body.len() > MAX_FRAME_BYTES - 1024 {
+            let problem = format!("a reply of {} bytes does not fit a frame", body.len());
+            self.refuse(head, &Refusal::Failed(problem), false);
+        } else if !head.is_oneway() {
+            FrameWriter::new(self.outbox.buffer(), head.reply(reply::SUCCESS)).end_with(body);
+        }
     }
 
     /// Writes a frame whose body is stored messages, each given this connection's store host.
@@ -107,7 +131,7 @@ impl Connection {
                 reply::CONSUMER_NOT_ONLINE
             }
             Refusal::Failed(_) | Refusal::NoMembers => reply::SYSTEM_ERROR,
-            Refusal::NoOffset | Refusal::NoSuchKey => reply::QUERY_NOT_FOUND,
+            Refusal::NoOffset | Refusal::NoSuchKey | Refusal::NoValue => reply::QUERY_NOT_FOUND,
             Refusal::NoSubscription => reply::SUBSCRIPTION_NOT_EXIST,
             Refusal::StaleSubscription => reply::SUBSCRIPTION_NOT_LATEST,
         };
@@ -125,10 +149,6 @@ fn index_fields<'a>(frame: FrameWriter<'a>, cx: &Context) -> FrameWriter<'a> {
 
 /// RocketMQ's account of a group's connections, which has room for one member's subscriptions.
 fn connections(Description { members, findings }: &Description) -> serde_json::Value {
-    let connection = |(client, _): &(std::sync::Arc<crate::operation::Client>, _)| {
-        let language: &str = client.language.into();
-        json!({ "clientId": client.id, "clientAddr": client.address.to_string(), "language": language, "version": client.version })
-    };
     let subscriptions =
         members.iter().flat_map(|(_, membership)| &membership.interests).map(|interest| {
             let subscription = body::Subscription {
@@ -139,13 +159,18 @@ fn connections(Description { members, findings }: &Description) -> serde_json::V
                     .unwrap_or("TAG")
                     .into(),
                 sub_version: interest.version,
+                // Tools tell by these whether a message was filtered out.
+                tags_set: match &interest.filter {
+                    Filter::Tags(tags) => tags.iter().map(|(_, tag)| tag.to_string()).collect(),
+                    _ => Vec::new(),
+                },
                 ..Default::default()
             };
             (interest.topic.as_str(), subscription)
         });
     let first = &members[0].1;
     json!({
-        "connectionSet": members.iter().map(connection).collect::<Vec<_>>(),
+        "connectionSet": members.iter().map(|(client, _)| steering::connection(client)).collect::<Vec<_>>(),
         "subscriptionTable": subscriptions.collect::<crate::Map<_, _>>(),
         "consumeType": if first.pulls { ConsumeType::Pull } else { ConsumeType::Push },
         "messageModel": if first.broadcast { MessageModel::Broadcasting } else { MessageModel::Clustering },

@@ -20,7 +20,7 @@ impl Exchange<'_> {
             route.broker_datas.push(self.broker_data(broker));
             route.queue_datas.push(QueueData {
                 broker_name: self.cx.broker_name(broker).into(),
-                perm: settings.perm,
+                perm: self.cx.catalog.tuning().routed(broker, settings.perm),
                 read_queue_nums: settings.read_queue_nums,
                 write_queue_nums: settings.write_queue_nums,
                 topic_sys_flag: settings.topic_sys_flag,

@@ -6,7 +6,7 @@ use super::ledger::{Posting, SendId, Sent};
 use super::transactions::MAX_UNDECIDED;
 use super::{AfterCommit, Shard, clock};
 use crate::Map;
-use crate::catalog::Topic;
+use crate::catalog::{Topic, names};
 use crate::context::Context;
 use crate::message::Draft;
 use crate::operation::{Answer, Append, Delay, Origin, Receipt, Refusal, Terms};
@@ -74,6 +74,7 @@ impl Shard {
         let len: usize =
             parts.clone().map(|(wrapping, record)| wrapping.record_len(record.encoded_len())).sum();
         self.log.reserve(len + extra_bytes, cx.now);
+        self.meters.note_stored(topic.id, append.messages.len(), len, cx.now.wall_ms);
         let mut receipt =
             Receipt { queue_id: append.queue.id, first_offset: 0, locators: Default::default() };
         for (wrapping, mut record) in parts {
@@ -191,6 +192,11 @@ impl Shard {
         }
         if topic.settings.perm & perm::WRITE == 0 {
             return Err(Refusal::Forbidden(format!("the topic {} is not writable", topic.name)));
+        }
+        if cx.catalog.tuning().permission(topic.broker) & perm::WRITE == 0
+            && !names::is_group_topic(&topic.name)
+        {
+            return Err(Refusal::Forbidden("the broker's brokerPermission allows no sends".into()));
         }
         if self.decided.halves.len() >= MAX_UNDECIDED
             && append.terms.as_ref().is_some_and(|terms| terms.transaction.is_some())

@@ -9,11 +9,14 @@ use super::lookup::{Inspecting, Searching};
 use super::pop::Popper;
 use super::pull::Puller;
 use super::reading::Reading;
+use super::resets::Resetting;
+use super::survey::Surveying;
 use crate::catalog::TopicId;
 use crate::context::Context;
-use crate::operation::{Answer, Caller, Peer, RecallTimer, Refusal, SendBack};
+use crate::figures::{Consultation, Question};
+use crate::operation::{Answer, Caller, CoordinatorOp, Peer, RecallTimer, Refusal, SendBack};
 use crate::probe::{Bug, Mark};
-use crate::store::{Load, QueueKey, Waiter};
+use crate::store::{Load, QueueKey, Stored, Waiter};
 use crate::{Map, Moment};
 
 /// Stands for every queue of a topic.
@@ -35,6 +38,8 @@ pub(super) enum Job {
     Search(Caller, Searching),
     Load(u64, Load, Purpose),
     Move(u64, Reading),
+    Survey(Caller, Box<Surveying>),
+    Reset(Caller, Resetting),
 }
 
 /// Why a message is read by its locator.
@@ -45,6 +50,7 @@ pub(super) enum Purpose {
     Recall(Caller, Box<RecallTimer>),
     Commit(Caller),
     Check(Peer),
+    Hand(Caller, Box<Consultation>),
 }
 
 /// What a consumer's request does next.
@@ -125,6 +131,10 @@ impl Shard {
             Job::Search(caller, searching) => {
                 (*caller, self.poll_search(searching, waiter, cx).map_ok(Next::Answer))
             }
+            Job::Survey(caller, surveying) => {
+                (*caller, surveying.poll(archive, &mut cx.reader(waiter)).map(Next::Answer).map(Ok))
+            }
+            Job::Reset(caller, resetting) => (*caller, self.poll_reset(resetting, waiter, cx)),
             Job::Load(locator, load, purpose) => {
                 let record = load.poll(archive, &mut cx.reader(waiter));
                 return record.map(|record| {
@@ -169,6 +179,18 @@ impl Shard {
             }
             Purpose::SendBack(caller, back) => {
                 (caller, required.and_then(|record| self.send_back(*caller, back, &record, cx)))
+            }
+            Purpose::Hand(caller, consultation) => {
+                let kept =
+                    required.and_then(|record| match self.is_kept(&Stored::read(&record), cx) {
+                        true => {
+                            Ok(Question::Consume { locator, message: Stored::wire_form(record) })
+                        }
+                        false => Err(Refusal::no_message(locator)),
+                    });
+                let whole = kept.map(|question| Consultation { question, ..*consultation.clone() });
+                let op = whole.map(|whole| CoordinatorOp::Consult(*caller, Box::new(whole)));
+                (caller, op.map(|op| cx.post.ask_coordinator(op)))
             }
             Purpose::View(caller, topic) => {
                 let answer = required.and_then(|record| self.view(record, topic.as_deref(), cx));

@@ -9,6 +9,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::growth::Watershed;
+use super::resets::Fence;
 use super::state::Control;
 use crate::catalog::{GroupId, TopicId};
 use crate::operation::Receipt;
@@ -60,6 +62,18 @@ pub(super) enum Posting {
         shard: u8,
         sequence: u64,
     },
+    /// The group was reset in this queue, which voids what it had popped.
+    Fenced {
+        group: GroupId,
+        queue: QueueKey,
+        at_ms: i64,
+        fence: Fence,
+    },
+    Unfenced {
+        group: GroupId,
+        queue: QueueKey,
+    },
+    Grown(TopicId, Watershed),
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -153,6 +167,11 @@ pub(super) struct Ledger {
     moves_queued: u64,
     /// The last sequence number taken from each shard's outbox.
     pub(super) received: Map<u8, u64>,
+    #[serde(default)]
+    pub(super) fences: Map<(GroupId, QueueKey), Fence>,
+    /// By how many queues the topic had before.
+    #[serde(default)]
+    pub(super) watersheds: Map<(TopicId, u16), Watershed>,
 }
 
 impl Ledger {
@@ -185,6 +204,7 @@ impl Ledger {
                 }
             }
             Control::DropTopic(topic) => {
+                self.watersheds.retain(|(grown, _), _| grown != topic);
                 self.halves.retain(|_, half| half.topic != *topic);
                 self.pops.retain(|(_, queue), _| queue.topic != *topic);
                 self.outbox.retain(|_, moving| moving.queue.topic != *topic);
@@ -218,6 +238,15 @@ impl Ledger {
             Posting::Settled { group, queue, offsets } => {
                 let popping = self.pops.entry((*group, *queue)).or_default();
                 offsets.iter().for_each(|offset| popping.set(*offset, None));
+            }
+            Posting::Fenced { group, queue, at_ms, fence } => {
+                self.pops.swap_remove(&(*group, *queue));
+                self.fences.retain(|_, old| *at_ms < old.until_ms);
+                self.fences.insert((*group, *queue), *fence);
+            }
+            Posting::Unfenced { group, queue } => _ = self.fences.swap_remove(&(*group, *queue)),
+            Posting::Grown(topic, watershed) => {
+                self.watersheds.insert((*topic, watershed.old_queues()), watershed.clone());
             }
             Posting::Sent(sent) => self.remember(sent),
             Posting::MoveQueued(moving) => {

@@ -5,20 +5,24 @@
 
 mod append;
 mod clock;
+mod growth;
 mod held;
 mod jobs;
 mod ledger;
 mod locks;
 mod lookup;
+mod meters;
 mod offsets;
 mod opening;
 mod pop;
 mod pull;
 mod reading;
+mod resets;
 mod retention;
 mod retries;
 mod scheduler;
 mod state;
+mod survey;
 mod transactions;
 
 use std::collections::VecDeque;
@@ -67,6 +71,8 @@ pub(crate) struct Shard {
     courier: Courier,
     jobs: Jobs,
     retention: Retention,
+    meters: meters::Meters,
+    resets: resets::Resets,
     reported: Option<Usage>,
     /// Reused by each apply.
     effects: Effects,
@@ -104,6 +110,8 @@ impl Shard {
             courier: Courier::default(),
             jobs: Jobs::default(),
             retention: Retention::default(),
+            meters: meters::Meters::new(cx.now.wall_ms),
+            resets: resets::Resets::default(),
             reported: None,
             effects: Effects::default(),
             applied,
@@ -161,6 +169,15 @@ impl Shard {
             ShardOp::Check { locator, producer } => self.producer_found(locator, producer, cx),
             ShardOp::Checked { locator, was_sent } => self.checked(locator, was_sent, cx),
             ShardOp::Moved { sequence, succeeded } => self.moved(sequence, succeeded, cx),
+            ShardOp::Survey(caller, survey) => {
+                self.start(Job::Survey(caller, Box::new(self.survey(&survey, cx))), cx)
+            }
+            ShardOp::Reset(caller, reset) => {
+                self.start(Job::Reset(caller, resets::Resetting::new(reset)), cx)
+            }
+            ShardOp::Hand { caller, locator, consultation } => {
+                self.load(locator, Purpose::Hand(caller, consultation), cx)
+            }
             ShardOp::Release(peer) => self.release_held(peer, cx),
         }
     }
@@ -206,6 +223,7 @@ impl Shard {
     pub(crate) fn turn(&mut self, cx: &mut Context) {
         self.expire_held(cx);
         self.expire_leases(cx);
+        self.tell_resets(cx);
         self.fire_timers(cx);
         self.start_checks(cx);
         self.send_outbox(cx);
@@ -229,6 +247,7 @@ impl Shard {
             self.checks.deadline(),
             self.courier.deadline(),
             self.leases.deadline(),
+            self.resets.deadline(),
             self.retention.deadline(),
             self.staged.deadline(),
             self.log.deadline(!self.room.is_full()),
@@ -276,7 +295,7 @@ impl Shard {
             }
             Change::DeleteTopic(topic) => self.drop_topic(*topic, cx),
             Change::DeleteGroup(group) => self.drop_group(*group, cx),
-            Change::PutGroup(_) => {}
+            Change::PutGroup(_) | Change::Tune(_) | Change::PutValue(..) => {}
         }
     }
 
@@ -299,6 +318,7 @@ impl Shard {
         QueueKey::all_of(topic).for_each(|queue| _ = self.next_offsets.swap_remove(&queue));
         self.staged.retain(|(_, queue)| queue.topic != topic);
         self.leases.retain(|(_, queue)| queue.topic != topic);
+        self.meters.drop_topic(topic);
         self.wake_topic(topic, cx);
     }
 
@@ -307,6 +327,7 @@ impl Shard {
         self.log_control(&Control::DropGroup(group), cx);
         self.staged.retain(|(owner, _)| *owner != group);
         self.leases.retain(|(owner, _)| *owner != group);
+        self.meters.drop_group(group);
     }
 
     fn log_control(&mut self, control: &Control, cx: &Context) {

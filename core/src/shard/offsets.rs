@@ -60,6 +60,11 @@ impl Staged {
         self.logged.retain(|key, _| keep(key));
     }
 
+    /// Has this offset logged, whatever was before.
+    pub(super) fn replace(&mut self, key: Key, offset: u64) {
+        self.unlogged.insert(key, offset);
+    }
+
     fn get(&self, key: Key) -> Option<u64> {
         self.unlogged.get(&key).copied().or_else(|| Some(self.logged.get(&key)?.0))
     }
@@ -79,6 +84,10 @@ impl Shard {
             return caller
                 .into_iter()
                 .for_each(|caller| cx.post.answer(caller, Err(refusal.clone())));
+        }
+        if self.is_overtaken(caller, group, queue, offset, cx) {
+            let refusal = Refusal::Unavailable("the group is being reset in this queue".into());
+            return caller.into_iter().for_each(|it| cx.post.answer(it, Err(refusal.clone())));
         }
         if self.looks_dead(group, queue, cx) || self.offset(group, queue) != Some(offset) {
             self.staged.unlogged.insert((group, queue), offset);
@@ -205,7 +214,7 @@ impl Shard {
     }
 
     /// The newest offset that the group has sent, or has popped up to.
-    fn offset(&self, group: GroupId, queue: QueueKey) -> Option<u64> {
+    pub(super) fn offset(&self, group: GroupId, queue: QueueKey) -> Option<u64> {
         if let Some(popping) = self.decided.pops.get(&(group, queue)) {
             return Some(popping.floor());
         }

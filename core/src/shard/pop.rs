@@ -8,6 +8,7 @@ use std::task::{Poll, ready};
 use bytes::Bytes;
 
 use super::append::POSTING_BYTES;
+use super::growth::RECHECK_AFTER;
 use super::jobs::{ANY_QUEUE, Next};
 use super::ledger::{Flight, Move, Posting};
 use super::offsets::require_group;
@@ -87,6 +88,8 @@ impl Shard {
                     let plan = (queue, from, popper.planned_ms);
                     let popped = self.claim(member, pop, plan, due, read, clock_ms, cx);
                     if !popped.messages.is_empty() {
+                        let lens = popped.messages.iter().map(|(_, message)| message.len());
+                        self.meters.note_delivered((pop.group, pop.topic), lens, cx.now.wall_ms);
                         return Poll::Ready(Ok(Next::Commit(Answer::Popped(popped))));
                     }
                     let has_moved = self
@@ -112,6 +115,7 @@ impl Shard {
             )?;
         }
         if popper.is_stale || popper.hold_until <= cx.now.monotonic {
+            self.meters.note_delivered((pop.group, pop.topic), [].into_iter(), cx.now.wall_ms);
             return Poll::Ready(Ok(Next::Answer(Answer::Popped(Popped::default()))));
         }
         pull::check_may_hold(&pop.wish, cx)?;
@@ -125,6 +129,9 @@ impl Shard {
         let until = visible_ms.map_or(popper.hold_until, |at| {
             clock::moment_of(at, clock_ms, cx.now.monotonic).min(popper.hold_until)
         });
+        let last = QueueKey { topic: pop.topic, id: queue_ids(pop, cx)?.end.saturating_sub(1) };
+        let is_withheld = self.is_withheld(pop.group, last, cx);
+        let until = if is_withheld { until.min(cx.now.monotonic + RECHECK_AFTER) } else { until };
         Poll::Ready(Ok(Next::Hold(
             QueueKey { topic: pop.topic, id: pop.queue_id.unwrap_or(ANY_QUEUE) },
             until,
@@ -192,6 +199,9 @@ impl Shard {
         cx: &Context,
     ) -> Result<Option<Plan>, Refusal> {
         check_access(pop.group, queue, false, cx)?;
+        if self.is_withheld(pop.group, queue, cx) {
+            return Ok(None);
+        }
         if !self.decided.pops.contains_key(&(pop.group, queue)) {
             let next = self.pop_start(pop.group, queue, pop.start, cx);
             self.post(

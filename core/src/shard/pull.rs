@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::Shard;
 use super::append::topic_of;
+use super::growth::RECHECK_AFTER;
 use super::jobs::Next;
 use super::ledger::Move;
 use super::offsets::require_group;
@@ -31,13 +32,21 @@ pub(super) struct Puller {
     hold_until: Moment,
     /// It has been held, so it goes on waiting when new messages do not match.
     was_held: bool,
+    /// Its queue is known not to be withheld from its group.
+    is_admitted: bool,
     reading: Reading,
 }
 
 impl Puller {
     pub(super) fn new(pull: Pull, now: Moment) -> Self {
         let reading = Reading::new(pull.queue, pull.offset as u64, &pull.wish);
-        Self { hold_until: hold_until(&pull.wish, now), was_held: false, reading, pull }
+        Self {
+            hold_until: hold_until(&pull.wish, now),
+            was_held: false,
+            is_admitted: pull.broadcast,
+            reading,
+            pull,
+        }
     }
 }
 
@@ -65,11 +74,22 @@ impl Shard {
         waiter: Waiter,
         cx: &mut Context,
     ) -> Poll<Result<Next, Refusal>> {
-        let Puller { pull, hold_until, was_held, reading } = puller;
+        let Puller { pull, hold_until, was_held, is_admitted, reading } = puller;
+        *is_admitted = *is_admitted || !self.is_withheld(pull.group, pull.queue, cx);
+        if !*is_admitted {
+            return Poll::Ready(self.withhold(pull, *hold_until, cx));
+        }
         let member = Member { peer, group: pull.group, filter: &pull.wish.filter };
         let read = ready!(self.read_for(member, reading, waiter, cx));
         check_access(pull.group, pull.queue, pull.broadcast, cx)?;
         let offsets = self.applied.archive.offsets(pull.queue);
+        if let Some(next) = self.diversion(peer, pull, cx) {
+            let pulled = Pulled { found: Found::OutOfRange, next, offsets };
+            return Poll::Ready(Ok(Next::Commit(Answer::Pulled(pulled))));
+        }
+        if !pull.broadcast {
+            self.meters.note_pull(pull.group, pull.queue, peer, reading.from);
+        }
         let Some(mut read) = read? else {
             Mark::PullOutOfRange.hit();
             let next = (pull.offset.max(0) as u64).clamp(offsets.start, offsets.end);
@@ -95,8 +115,25 @@ impl Shard {
                 read.records.into_iter().map(|(_, record)| Stored::wire_form(record)).collect(),
             ),
         };
+        let messages = if let Found::Messages(messages) = &found { &messages[..] } else { &[] };
+        let lens = messages.iter().map(|message| message.len());
+        self.meters.note_delivered((pull.group, pull.queue.topic), lens, cx.now.wall_ms);
+        if !pull.broadcast {
+            self.meters.note_pull(pull.group, pull.queue, peer, read.next);
+        }
         let answer = Answer::Pulled(Pulled { found, next: read.next, offsets });
         Poll::Ready(Ok(if has_logged { Next::Commit(answer) } else { Next::Answer(answer) }))
+    }
+
+    /// Treats a new queue that the group must not read yet as one with nothing new.
+    fn withhold(&self, pull: &Pull, hold_until: Moment, cx: &Context) -> Result<Next, Refusal> {
+        check_access(pull.group, pull.queue, pull.broadcast, cx)?;
+        if cx.now.monotonic < hold_until {
+            check_may_hold(&pull.wish, cx)?;
+            return Ok(Next::Hold(pull.queue, hold_until.min(cx.now.monotonic + RECHECK_AFTER)));
+        }
+        let (next, offsets) = (pull.offset.max(0) as u64, self.applied.archive.offsets(pull.queue));
+        Ok(Next::Answer(Answer::Pulled(Pulled { found: Found::NothingNew, next, offsets })))
     }
 
     /// Reads what the member may want, and what any other member of its group may.
@@ -173,6 +210,8 @@ pub(super) fn check_access(
     let (topic, group) = (topic_of(queue, cx)?, require_group(group, cx)?);
     let obstacle = if topic.settings.perm & perm::READ == 0 {
         format!("the topic {} is not readable", topic.name)
+    } else if cx.catalog.tuning().permission(topic.broker) & perm::READ == 0 {
+        "the broker's brokerPermission allows no reading".into()
     } else if !group.consume_enable {
         "the group is paused: its consumeEnable is off".into()
     } else if broadcast && !group.consume_broadcast_enable {
