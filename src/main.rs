@@ -10,6 +10,7 @@ use tracing_subscriber::filter::LevelFilter;
 mod bench;
 mod consume;
 mod name_servers;
+mod secret;
 mod send;
 mod serve;
 mod settings;

@@ -22,6 +22,7 @@ const SIGNAL_ECHO: Duration = Duration::from_millis(100);
 pub(crate) fn run(settings: &Settings) -> anyhow::Result<()> {
     let config = settings.core_config()?;
     let engine = Engine::choose(settings.runtime, settings.disk)?;
+    let tls = settings.security.tls()?;
     // From here on a signal is kept until the broker can act on it.
     let signals = Signals::new([SIGINT, SIGTERM]).context("cannot handle signals")?;
     let mut broker = (engine.start)(Options {
@@ -31,6 +32,7 @@ pub(crate) fn run(settings: &Settings) -> anyhow::Result<()> {
         namesrv_port: settings.namesrv_port,
         disk: engine.disk,
         pin_threads: settings.pin_threads,
+        tls: Some(tls.clone()),
     })?;
     let stopper = broker.stopper();
     thread::Builder::new()
@@ -39,7 +41,7 @@ pub(crate) fn run(settings: &Settings) -> anyhow::Result<()> {
         .context("cannot handle signals")?;
 
     if let Some(store) = broker.ready() {
-        let banner = banner::render(settings, &config, &engine, &broker, store);
+        let banner = banner::render(settings, &config, &engine, &broker, &tls, store);
         // A closed or full standard output is no reason to stop serving.
         let _ = io::stdout().write_all(banner.as_bytes());
     }

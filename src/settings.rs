@@ -7,7 +7,6 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::thread;
 
-use anyhow::ensure;
 use clap::builder::{BoolishValueParser, RangedU64ValueParser};
 use clap::{ArgAction, ValueEnum, value_parser};
 use gantry_core::config::{
@@ -15,10 +14,12 @@ use gantry_core::config::{
 };
 
 pub(crate) use self::layers::Layers;
+use self::security::Security;
 use self::values::{Endpoint, Size, Span, Spans};
 
 mod file;
 mod layers;
+mod security;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -37,16 +38,10 @@ const LIMITS: &str = "Limits";
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Settings {
-    /// The address to listen on. Any but loopback needs --allow-anonymous
+    /// The address to listen on. Any but loopback needs --admin-secret-file or --allow-anonymous
     #[arg(long, help_heading = NETWORK)]
     #[arg(value_name = "IP", default_value = "127.0.0.1")]
     pub(crate) listen: IpAddr,
-
-    /// Let whoever can reach the ports send, consume and administer
-    #[arg(long, help_heading = NETWORK)]
-    #[arg(value_name = "BOOL", default_value = "false", default_missing_value = "true")]
-    #[arg(action = ArgAction::Set, num_args = 0..=1, value_parser = BoolishValueParser::new())]
-    allow_anonymous: bool,
 
     /// The broker's address in routes. By default, the one on which each client reached it
     #[arg(long, help_heading = NETWORK, value_name = "HOST[:PORT]")]
@@ -61,6 +56,9 @@ pub(crate) struct Settings {
     #[arg(long, help_heading = NETWORK)]
     #[arg(value_name = "PORT", default_value_t = DEFAULT.broker_port)]
     broker_port: u16,
+
+    #[command(flatten)]
+    pub(crate) security: Security,
 
     /// Where messages are kept. Made if it is missing
     #[arg(long, help_heading = STORAGE)]
@@ -217,12 +215,6 @@ pub(crate) enum DiskName {
 impl Settings {
     /// Checks the settings against each other, and gives the core its share of them.
     pub(crate) fn core_config(&self) -> anyhow::Result<Config> {
-        ensure!(
-            self.allow_anonymous || self.listen.to_canonical().is_loopback(),
-            "listening on {} would let whoever can reach it read and delete every message; \
-             add --allow-anonymous if that network is trusted",
-            self.listen
-        );
         let advertise = self.advertise.as_ref().map(|endpoint| endpoint.resolve(self.broker_port));
         Ok(Config {
             cluster_name: self.cluster_name.clone(),
@@ -237,6 +229,7 @@ impl Settings {
             when_full: self.when_full,
             auto_create_topics: self.auto_create_topics,
             auto_create_groups: self.auto_create_groups,
+            access: self.security.access(self.listen)?,
             delivery: Delivery {
                 delay_levels: self.delay_levels.0.clone(),
                 transaction_timeout: self.transaction_timeout.0,

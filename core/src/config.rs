@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use crate::access::Access;
 use crate::disk::BLOCK_BYTES;
 
 const KIB: usize = 1024;
@@ -63,6 +64,8 @@ pub struct Config {
     pub auto_create_topics: bool,
     /// Whether a consumer creates its group.
     pub auto_create_groups: bool,
+    /// Who may come in.
+    pub access: Access,
     /// Delays, transactions and dead letters.
     pub delivery: Delivery,
     /// What clients may ask for.
@@ -200,6 +203,7 @@ impl Default for Config {
             when_full: WhenFull::Refuse,
             auto_create_topics: true,
             auto_create_groups: true,
+            access: Access::default(),
             delivery: Delivery::default(),
             limits: Limits::default(),
             sizes: Sizes::default(),

@@ -3,6 +3,7 @@
 //! Nothing here touches a socket, a file, a thread or a clock. An adapter feeds a [`Worker`]
 //! [`Input`]s and carries out its [`Output`]s, so production and the simulator run the same code.
 
+pub mod access;
 mod catalog;
 pub mod client;
 pub mod config;

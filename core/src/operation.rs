@@ -9,6 +9,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use crate::access::{Principal, UserEdit};
 use crate::catalog::{BrokerId, GroupId, GroupSettings, Start, TopicId, TopicSettings};
 use crate::figures::{Consultation, Figures, Producer, Reset, Shift, Survey};
 use crate::filter::{Expression, Filter};
@@ -101,11 +102,12 @@ pub(crate) enum ShardOp {
     },
     Hide(Caller, Hide),
     Search(Caller, Box<Search>),
-    /// The message at a locator, if it is of this topic.
+    /// The message at a locator, if it is of this topic and the principal may read it.
     View {
         caller: Caller,
         locator: u64,
         topic: Option<String>,
+        principal: Box<Principal>,
     },
     SendBack(Caller, Box<SendBack>),
     Recall(Caller, Box<RecallTimer>),
@@ -287,6 +289,8 @@ pub(crate) struct SendBack {
     pub(crate) max_retries: Option<i32>,
     /// The id by which the consumer knows the message.
     pub(crate) offset_id: Vec<u8>,
+    /// Who must be allowed to read the message.
+    pub(crate) principal: Principal,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -303,6 +307,8 @@ pub(crate) struct Decision {
     pub(crate) token: u64,
     pub(crate) producer_group: String,
     pub(crate) commit: bool,
+    /// Who must be allowed to send to the message's topic.
+    pub(crate) principal: Principal,
 }
 
 /// A request to the owner of the catalog and of who is connected.
@@ -402,6 +408,8 @@ pub(crate) enum Edit {
         names: Vec<String>,
         keep_offsets: bool,
     },
+    /// All of them, or none.
+    Users(Vec<UserEdit>),
     Tune(Tune),
 }
 

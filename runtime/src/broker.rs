@@ -15,7 +15,7 @@ use crate::doorbell::Doorbell;
 use crate::driver::{self, Wiring};
 use crate::host::{self, Descriptors};
 use crate::mailbox::{Outbox, mailbox};
-use crate::{Error, Runtime};
+use crate::{Error, Runtime, Tls};
 
 /// A letter is a whole turn's mail, so a worker that is this far behind should slow the others.
 const MAILBOX_LETTERS: usize = 256;
@@ -36,6 +36,8 @@ pub struct Options {
     /// Whether each worker keeps to one core. By default it does if there is a worker for every
     /// core: otherwise the machine is shared, and its other brokers would pick the same cores.
     pub pin_threads: Option<bool>,
+    /// The certificates. Without any, TLS is offered with a self-signed one.
+    pub tls: Option<Tls>,
 }
 
 impl Options {
@@ -48,6 +50,7 @@ impl Options {
             namesrv_port: 0,
             disk: Backend::Threads,
             pin_threads: None,
+            tls: None,
         }
     }
 }
@@ -83,7 +86,8 @@ impl Broker {
     pub fn start<R: Runtime>(options: Options) -> Result<Self, Error> {
         options.config.validate()?;
         let listeners = bind(&options)?;
-        let Options { mut config, data_dir, disk, pin_threads, .. } = options;
+        let Options { mut config, data_dir, disk, pin_threads, tls, .. } = options;
+        let tls = tls.map_or_else(|| Tls::new(Default::default()), Ok)?;
         config.broker_port = listeners[1].address.port();
         let workers = config.workers;
         let descriptors = Descriptors::claim(workers);
@@ -114,6 +118,7 @@ impl Broker {
                 config: config.clone(),
                 origin,
                 backend: disk,
+                tls: tls.clone(),
                 directory: broker.directory.clone(),
                 control: broker.control.clone(),
                 outbox: Outbox::new(&addresses, bell.waker(None)),

@@ -17,11 +17,12 @@ use crate::control::{Control, Order};
 use crate::disk::{Backend, Directory, Disk};
 use crate::doorbell::Doorbell;
 use crate::mailbox::{Inbox, Outbox};
-use crate::{Error, Runtime};
+use crate::{Error, Runtime, Tls};
 
 mod buffers;
 mod clock;
 mod connections;
+mod handshakes;
 
 /// With this many sockets to serve, a worker is busy for longer than it takes to switch threads.
 const BUSY_SOCKETS: usize = 4;
@@ -39,6 +40,7 @@ pub(crate) struct Wiring {
     /// Where the monotonic clock starts, the same for all workers.
     pub(crate) origin: Instant,
     pub(crate) backend: Backend,
+    pub(crate) tls: Tls,
     pub(crate) directory: Arc<Directory>,
     pub(crate) control: Arc<Control>,
     pub(crate) bell: Arc<Doorbell>,
@@ -103,14 +105,25 @@ struct Driver<R: Runtime> {
 
 impl<R: Runtime> Driver<R> {
     fn new(wiring: Wiring) -> std::io::Result<Self> {
-        let Wiring { id, config, origin, backend, directory, control, bell, inbox, outbox, ready } =
-            wiring;
+        let Wiring {
+            id,
+            config,
+            origin,
+            backend,
+            tls,
+            directory,
+            control,
+            bell,
+            inbox,
+            outbox,
+            ready,
+        } = wiring;
         let clock = Clock::new(origin);
         let seed = getrandom::u64().map_err(std::io::Error::other)?;
         Ok(Self {
             core: Worker::new(config, id, seed, clock.now()),
             clock,
-            connections: Connections::new(bell.clone()),
+            connections: Connections::new(bell.clone(), tls),
             disk: R::disk(backend, directory, bell.waker(None))?,
             disk_in_flight: 0,
             control,
@@ -164,6 +177,7 @@ impl<R: Runtime> Driver<R> {
         if self.may_read() {
             self.connections.read(&mut self.inputs);
         }
+        self.connections.close_stalled_handshakes(&mut self.inputs);
         if !self.told_to_stop && self.control.order() == Order::Stop {
             self.told_to_stop = true;
             self.inputs.push(Input::Stop);
@@ -218,8 +232,9 @@ impl<R: Runtime> Driver<R> {
     }
 
     fn deadline(&self) -> Option<Instant> {
-        let deadline = self.stopped.is_none().then(|| self.core.deadline())??;
-        Some(self.clock.instant(deadline))
+        let deadline = self.stopped.is_none().then(|| self.core.deadline())?;
+        let of_core = deadline.map(|deadline| self.clock.instant(deadline));
+        of_core.into_iter().chain(self.connections.deadline()).min()
     }
 
     /// How the core ended, once its last mail is delivered and the disk has let go of its files.

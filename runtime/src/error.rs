@@ -14,6 +14,9 @@ pub enum Error {
     /// The settings contradict each other or a limit.
     #[error(transparent)]
     Config(#[from] InvalidConfig),
+    /// No certificate could be made.
+    #[error(transparent)]
+    Tls(#[from] crate::tls::Unusable),
     /// A port could not be opened.
     #[error("cannot listen on {address} for the {purpose}: {cause}")]
     Listen {

@@ -14,10 +14,12 @@ mod error;
 mod host;
 mod mailbox;
 mod runtime;
+pub mod tls;
 
 pub use broker::{Broker, Options, Stopper};
 pub use error::Error;
 pub use runtime::{Runtime, Socket};
+pub use tls::Tls;
 
 /// What `doorbell`, `mailbox` and `control` synchronise with. `tests/loom.rs` compiles the same
 /// three files against loom's versions.

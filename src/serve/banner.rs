@@ -5,8 +5,8 @@ use std::fmt::Display;
 use bytesize::ByteSize;
 use gantry_core::config::{Flush, WhenFull};
 use gantry_core::{Config, StoreSummary};
-use gantry_runtime::Broker;
 use gantry_runtime::disk::Backend;
+use gantry_runtime::{Broker, Tls};
 
 use super::engine::Engine;
 use crate::settings::Settings;
@@ -17,12 +17,15 @@ pub(super) fn render(
     config: &Config,
     engine: &Engine,
     broker: &Broker,
+    tls: &Tls,
     store: StoreSummary,
 ) -> String {
     let name_server = broker.name_server_address();
     let rows = [
         ("name server", name_server.to_string()),
         ("broker", addresses(config, broker)),
+        ("access", access(config).into()),
+        ("tls", encryption(tls)),
         ("runtime", format!("{}, {}", settings.runtime, threads(config, broker))),
         ("disk", disk(engine, broker)),
         ("flush", flush(config.flush).into()),
@@ -51,6 +54,27 @@ fn addresses(config: &Config, broker: &Broker) -> String {
     match &config.advertise {
         Some(public) => format!("{listening}, advertised as {} port {}", public.host, public.port),
         None => listening,
+    }
+}
+
+fn access(config: &Config) -> &'static str {
+    match (config.access.allow_anonymous, &config.access.admin_secret) {
+        (true, _) => "open to whoever can reach the ports",
+        (false, Some(_)) => "clients need credentials",
+        (false, None) => "open to this machine, unless the store has users",
+    }
+}
+
+fn encryption(tls: &Tls) -> String {
+    let settings = tls.settings();
+    let demand = match settings.client_ca {
+        Some(_) => "required, with a client certificate",
+        None if settings.required => "required",
+        None => "offered beside cleartext",
+    };
+    match &settings.identity {
+        Some(identity) => format!("{demand}; {}", identity.certificate.display()),
+        None => format!("{demand}; self-signed"),
     }
 }
 

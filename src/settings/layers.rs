@@ -20,7 +20,7 @@ A flag wins over a variable, and a variable over the file.
 Examples:
   gantry serve
   gantry serve --data-dir /var/lib/gantry --disk-budget 200GiB --retention 7d
-  gantry serve --listen 0.0.0.0 --allow-anonymous --advertise mq.example.com
+  gantry serve --listen 0.0.0.0 --admin-secret-file admin.secret --advertise mq.example.com
   gantry serve --runtime smol --disk threads";
 
 /// What `gantry serve` was given, before the variables and the file are read.

@@ -117,7 +117,9 @@ fn the_manual_lists_every_setting_as_it_is_declared() {
         let default = setting.get_default_values().first();
         let default = default.map(|text| format!(" `{}`", text.display())).unwrap_or_default();
         let (name, help) = (setting.get_long().unwrap(), setting.get_help().unwrap());
-        let help = help.to_string().replace("--allow-anonymous", "`--allow-anonymous`");
+        let help = ["--admin-secret-file", "--allow-anonymous"]
+            .iter()
+            .fold(help.to_string(), |help, flag| help.replace(flag, &format!("`{flag}`")));
         format!("| `{name}` | `{value}` |{default} | {help} |")
     };
     let rows: Vec<_> = declared().get_arguments().map(row).collect();

@@ -21,6 +21,7 @@ pub(crate) use shape::{BrokerId, CATALOG_SHARD, Shape};
 use smallvec::SmallVec;
 
 use crate::Map;
+use crate::access::{UserChange, Users};
 use crate::filter::Expression;
 
 /// Names a topic in the log. A topic that is deleted and made again gets a new one.
@@ -99,6 +100,7 @@ pub(crate) enum Change {
         topic: Arc<str>,
         subscription: Arc<Subscription>,
     },
+    User(UserChange),
     Tune(Arc<Tuning>),
     PutValue((String, String), Option<String>),
 }
@@ -113,6 +115,8 @@ pub(crate) struct Catalog {
     subscriptions: Map<Arc<str>, Map<GroupId, Arc<Subscription>>>,
     /// How many topics users have made, which deals the next to a shard.
     user_topics_made: u32,
+    #[serde(default)]
+    users: Users,
     /// Each in the order of the broker names.
     #[serde(skip)]
     topics_by_name: Map<Arc<str>, SmallVec<[Arc<Topic>; 1]>>,
@@ -187,6 +191,11 @@ impl Catalog {
 
     pub(crate) fn subscribers(&self, topic: &str) -> impl Iterator<Item = GroupId> {
         self.subscriptions.get(topic).into_iter().flat_map(Map::keys).copied()
+    }
+
+    #[inline]
+    pub(crate) fn users(&self) -> &Users {
+        &self.users
     }
 
     /// How many topic names have subscribers.
@@ -275,6 +284,8 @@ impl Catalog {
                 _ = self.values.insert(key.clone(), value.clone())
             }
             Change::PutValue(key, None) => _ = self.values.swap_remove(key),
+            Change::User((name, Some(user))) => _ = self.users.insert(name.clone(), user.clone()),
+            Change::User((name, None)) => _ = self.users.remove(name),
             Change::Subscribe { group, topic, subscription } => {
                 self.subscriptions
                     .entry(topic.clone())

@@ -9,6 +9,8 @@ use crate::wire::code::perm;
 const RETRY_PREFIX: &str = "%RETRY%";
 const DEAD_LETTER_PREFIX: &str = "%DLQ%";
 
+pub(crate) const TRACE_TOPIC: &str = "RMQ_SYS_TRACE_TOPIC";
+
 const MAX_TOPIC_BYTES: usize = 127;
 const MAX_GROUP_TOPIC_BYTES: usize = 255;
 
@@ -39,6 +41,11 @@ pub(crate) fn dead_letter_topic(group: &str) -> String {
 /// The group whose retry topic this is.
 pub(crate) fn retried_group(topic: &str) -> Option<&str> {
     topic.strip_prefix(RETRY_PREFIX)
+}
+
+/// The group whose retries or dead letters a topic holds.
+pub(crate) fn owning_group(topic: &str) -> Option<&str> {
+    retried_group(topic).or_else(|| topic.strip_prefix(DEAD_LETTER_PREFIX))
 }
 
 pub(crate) fn is_dead_letter_topic(topic: &str) -> bool {
@@ -95,7 +102,7 @@ pub(crate) fn implied_topic(name: &str, config: &Config) -> Option<TopicSettings
             return Some(TopicSettings { perm, ..TopicSettings::with_queues(8) });
         }
         "BenchmarkTest" => 1024,
-        "SELF_TEST_TOPIC" | "RMQ_SYS_TRACE_TOPIC" => 1,
+        "SELF_TEST_TOPIC" | TRACE_TOPIC => 1,
         _ if name == config.cluster_name => 16,
         _ if name == config.broker_name || is_reply_topic => 1,
         _ if is_retry_topic(name) && config.auto_create_groups && check_topic(name).is_ok() => 1,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::access::changes_for;
 use crate::catalog::{
     BrokerId, Catalog, Change, Group, GroupId, GroupSettings, Policy, Subscription, Topic,
     TopicSettings, names,
@@ -53,6 +54,11 @@ impl Editor<'_> {
                         Change::DeleteGroup(group.id)
                     });
                 }
+                Ok(())
+            }
+            Edit::Users(edits) => {
+                let changes = changes_for(&edits, self.catalog.users(), &self.cx.config.access)?;
+                changes.into_iter().for_each(|change| self.log(Change::User(change)));
                 Ok(())
             }
             Edit::SetMode { group, topic, pop } => {

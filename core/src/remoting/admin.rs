@@ -27,8 +27,8 @@ impl<'a> TopicConfig<'a> {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct GroupConfig {
-    group_name: String,
+pub(super) struct GroupConfig {
+    pub(super) group_name: String,
     #[serde(flatten)]
     settings: GroupSettings,
 }
@@ -42,9 +42,9 @@ impl GroupConfig {
 /// The body of a request to delete many topics or many groups.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-struct Deletion {
-    topic_list: Vec<String>,
-    group_name_list: Vec<String>,
+pub(super) struct Deletion {
+    pub(super) topic_list: Vec<String>,
+    pub(super) group_name_list: Vec<String>,
     clean_offset: bool,
 }
 

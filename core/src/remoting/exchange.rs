@@ -1,4 +1,4 @@
-//! One request being taken: which handler gets it, and what all handlers need.
+//! One request being taken: what all handlers need.
 
 use std::sync::Arc;
 
@@ -7,11 +7,9 @@ use serde::de::DeserializeOwned;
 
 use super::Connection;
 use super::pending::{Awaits, Requests};
-use crate::Service;
 use crate::catalog::{GroupId, Topic, names};
 use crate::context::Context;
 use crate::operation::{Caller, CoordinatorOp, Edit, Peer, Refusal, Role};
-use crate::wire::code::request;
 use crate::wire::{BadField, Frame};
 
 /// What a connection waits for before its next request is taken.
@@ -80,76 +78,6 @@ impl Exchange<'_> {
             Err(Halt::Stall(stall)) => return Some(stall),
         }
         None
-    }
-
-    #[inline]
-    fn dispatch(&mut self) -> Handled {
-        use Service::{Broker, NameServer};
-        use request::*;
-        match (self.connection.service, self.frame.head.code) {
-            (Broker, SEND | SEND_SHORT | SEND_BATCH) => self.send(),
-            (Broker, PULL | LITE_PULL) => self.pull(),
-            (Broker, POP) => self.pop(),
-            (Broker, ACK) => self.ack(),
-            (Broker, BATCH_ACK) => self.ack_batch(),
-            (Broker, CHANGE_INVISIBLE_TIME) => self.change_invisible_time(),
-            (Broker, QUERY_ASSIGNMENT) => self.query_assignment(),
-            (Broker, SET_CONSUME_MODE) => self.set_consume_mode(),
-            (Broker, SEND_BACK) => self.send_back(),
-            (Broker, END_TRANSACTION) => self.end_transaction(),
-            (Broker, RECALL) => self.recall(),
-            (Broker, SEND_REPLY | SEND_REPLY_SHORT) => self.send_reply(),
-            (Broker, QUERY_BY_KEY) => self.query_by_key(),
-            (Broker, VIEW_MESSAGE) => self.view_message(),
-            (Broker, CONSUMER_CONNECTIONS) => self.describe_group(),
-            (Broker, QUERY_OFFSET) => self.query_offset(),
-            (Broker, COMMIT_OFFSET) => self.commit_offset(),
-            (Broker, SEARCH_OFFSET | MAX_OFFSET | MIN_OFFSET | EARLIEST_STORE_TIME) => {
-                self.inspect_queue()
-            }
-            (Broker, HEARTBEAT) => self.heartbeat(),
-            (Broker, UNREGISTER) => self.unregister(),
-            (Broker, CONSUMER_LIST) => self.list_consumers(),
-            (Broker, CHECK_SUBSCRIPTION) => self.check_subscription(),
-            (Broker, LOCK_QUEUES | UNLOCK_QUEUES) => self.lock_or_unlock(),
-            (Broker, PUT_TOPIC) => self.put_topic(),
-            (Broker, TOPIC_CONFIG) => self.show_topic(),
-            (Broker, ALL_TOPIC_CONFIGS) => self.show_topics(),
-            (Broker, DELETE_TOPIC | DELETE_TOPICS) => self.delete_topics(),
-            (Broker, PUT_GROUP) => self.put_group(),
-            (Broker, GROUP_CONFIG) => self.show_group(),
-            (Broker, ALL_GROUP_CONFIGS) => self.show_groups(),
-            (Broker, DELETE_GROUP | DELETE_GROUPS) => self.delete_groups(),
-            (NameServer, ROUTE) => self.route(),
-            (NameServer, CLUSTER_INFO) => self.cluster_info(),
-            (NameServer, TOPIC_LIST) => self.list_topics(),
-            (NameServer, DELETE_ROUTE) => self.delete_route(),
-            (Broker, TOPIC_STATS) => self.topic_stats(),
-            (Broker, GROUP_STATS) => self.group_stats(),
-            (Broker, ALL_GROUP_STATS) => self.all_group_stats(),
-            (Broker, TOPIC_READERS) => self.topic_readers(),
-            (Broker, TRAFFIC_STATS) => self.traffic_stats(),
-            (Broker, BROKER_STATUS) => self.broker_status(),
-            (Broker, PRODUCER_CONNECTIONS | ALL_PRODUCERS) => self.list_producers(),
-            (Broker, RESET_OFFSETS) => self.reset_offsets(),
-            (Broker, CONSUMER_STATUS) => self.consumer_status(),
-            (Broker, CONSUME_DIRECTLY) => self.consume_directly(),
-            (Broker, BROKER_CONFIG) => self.show_broker_config(),
-            (Broker, UPDATE_BROKER_CONFIG) => self.update_broker_config(),
-            (Broker, BROKER_SYSTEM_TOPICS) | (NameServer, SYSTEM_TOPICS) => {
-                self.list_system_topics()
-            }
-            (NameServer, NAME_SERVER_CONFIG) => self.show_name_server_config(),
-            (NameServer, WIPE_WRITE_PERM | ADD_WRITE_PERM) => self.drain_broker(),
-            (NameServer, PUT_KEY_VALUE | KEY_VALUE | DELETE_KEY_VALUE) => self.key_value(),
-            (service, code) => {
-                let port = if service == Broker { "broker" } else { "name server" };
-                Err(Refusal::Unsupported(format!(
-                    "the {port} does not support request code {code}"
-                ))
-                .into())
-            }
-        }
     }
 
     /// Registers the request as in flight, and returns where its answer is to go.

@@ -36,7 +36,8 @@ impl Exchange<'_> {
         let topic =
             self.frame.text("topic").ok().filter(|topic| !topic.is_empty()).map(String::from);
         let caller = self.caller(Awaits::Reply);
-        self.cx.post.ask_shard(shard, ShardOp::View { caller, locator, topic });
+        let principal = Box::new(self.connection.principal.clone());
+        self.cx.post.ask_shard(shard, ShardOp::View { caller, locator, topic, principal });
         Ok(())
     }
 
@@ -47,7 +48,8 @@ impl Exchange<'_> {
         let (group, mut offset_id) = (self.group(&frame.text("group")?)?, Vec::new());
         OffsetId { store_host: self.connection.store_host, locator }.encode(&mut offset_id);
         let caller = self.caller(Awaits::Reply);
-        let back = SendBack { locator, group, delay_level, max_retries, offset_id };
+        let principal = self.connection.principal.clone();
+        let back = SendBack { locator, group, delay_level, max_retries, offset_id, principal };
         self.cx.post.ask_shard(shard, ShardOp::SendBack(caller, Box::new(back)));
         Ok(())
     }
@@ -69,12 +71,12 @@ impl Exchange<'_> {
         let (shard, locator) = self.locator("commitLogOffset")?;
         let (token, producer_group) =
             (frame.number("tranStateTableOffset")?, frame.text("producerGroup")?.into());
-        let caller = self.caller(Awaits::Reply);
+        let (caller, principal) = (self.caller(Awaits::Reply), self.connection.principal.clone());
         self.cx.post.ask_shard(
             shard,
             ShardOp::EndTransaction(
                 caller,
-                Box::new(Decision { locator, token, producer_group, commit }),
+                Box::new(Decision { locator, token, producer_group, commit, principal }),
             ),
         );
         Ok(())

@@ -4,6 +4,7 @@
 //! A request that cannot be taken yet stalls its connection: it stays at the head of the inbox and
 //! the socket is paused. That keeps the order of sends, and pushes back through TCP.
 
+mod access;
 mod admin;
 mod consumers;
 mod exchange;
@@ -22,8 +23,10 @@ mod send;
 mod statistics;
 mod status;
 mod steering;
+mod table;
 mod terms;
 mod tuning;
+mod users;
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
@@ -38,6 +41,7 @@ use self::outbox::Outbox;
 use self::pending::Requests;
 use self::pull::Deferred;
 use self::push::Calls;
+use crate::access::Principal;
 use crate::catalog::BrokerId;
 use crate::config::BROKER_PORT_STEP;
 use crate::context::Context;
@@ -82,6 +86,10 @@ struct Connection {
     /// The name whose port it came in on.
     broker: BrokerId,
     peer: SocketAddr,
+    /// Who signed its latest request.
+    principal: Principal,
+    /// When a refusal of access is next worth logging.
+    complain_at: Moment,
     /// The broker's address as this client should use it.
     store_host: SocketAddr,
     inbox: Inbox,
@@ -140,6 +148,8 @@ impl Front {
         let connection = Connection {
             service,
             peer: SocketAddr::new(peer.ip().to_canonical(), peer.port()),
+            principal: Principal::anonymous(peer.ip()),
+            complain_at: Moment::ZERO,
             broker,
             store_host: SocketAddr::new(ip, broker.port(port)),
             inbox: Inbox::default(),
@@ -213,8 +223,9 @@ impl Front {
     }
 
     pub(crate) fn push(&mut self, id: ConnectionId, push: Push, cx: &mut Context) {
-        let is_reading =
-            |connection: &&mut Box<Connection>| !connection.hung_up && !connection.is_swamped(cx);
+        let is_reading = |connection: &&mut Box<Connection>| {
+            !connection.hung_up && !connection.is_swamped(cx) && connection.may_receive(&push, cx)
+        };
         let Some(connection) = self.connections.get_mut(&id).filter(is_reading) else {
             return push::dropped(&push, cx);
         };

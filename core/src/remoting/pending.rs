@@ -159,7 +159,7 @@ impl Pending {
     #[inline]
     pub(super) fn reply(
         self,
-        result: Result<Answer, Refusal>,
+        mut result: Result<Answer, Refusal>,
         connection: &mut Connection,
         stopping: bool,
         cx: &Context,
@@ -169,6 +169,11 @@ impl Pending {
             Awaits::Send { .. } => {}
             Awaits::Pull(..) | Awaits::Pop { .. } => connection.pulls -= 1,
             _ => connection.other_requests -= 1,
+        }
+        if let Ok(answer) = &result
+            && let Err(refusal) = connection.screen(answer, cx)
+        {
+            result = Err(refusal);
         }
         match (awaits, result) {
             (Awaits::Catalog, result) => {

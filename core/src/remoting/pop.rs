@@ -38,6 +38,51 @@ pub(super) struct Assigning {
     queues: Vec<Arc<MessageQueue>>,
 }
 
+#[derive(Deserialize)]
+pub(super) struct AckBatch {
+    #[serde(default)]
+    pub(super) acks: Vec<Acks>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Acks {
+    #[serde(alias = "consumerGroup")]
+    pub(super) c: String,
+    #[serde(alias = "topic")]
+    pub(super) t: String,
+    #[serde(alias = "queueId")]
+    q: u16,
+    #[serde(alias = "startOffset")]
+    so: u64,
+    #[serde(alias = "bitSet")]
+    b: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct ModeRequest {
+    topic: String,
+    pub(super) consumer_group: String,
+    mode: Mode,
+}
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "UPPERCASE")]
+enum Mode {
+    Pull,
+    Pop,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(super) struct AssignmentRequest {
+    pub(super) topic: String,
+    pub(super) consumer_group: String,
+    client_id: String,
+    strategy_name: String,
+    message_model: MessageModel,
+}
+
 impl Exchange<'_> {
     pub(super) fn pop(&mut self) -> Handled {
         let frame = self.frame;
@@ -93,26 +138,9 @@ impl Exchange<'_> {
     }
 
     pub(super) fn ack_batch(&mut self) -> Handled {
-        #[derive(Deserialize)]
-        struct Batch {
-            #[serde(default)]
-            acks: Vec<Acks>,
-        }
-        #[derive(Deserialize)]
-        struct Acks {
-            #[serde(alias = "consumerGroup")]
-            c: String,
-            #[serde(alias = "topic")]
-            t: String,
-            #[serde(alias = "queueId")]
-            q: u16,
-            #[serde(alias = "startOffset")]
-            so: u64,
-            #[serde(alias = "bitSet")]
-            b: String,
-        }
         let (mut parts, mut count) = (Vec::new(), 0);
-        for Acks { c: group, t: topic, q: id, so: start, b: bits } in self.body::<Batch>()?.acks {
+        for Acks { c: group, t: topic, q: id, so: start, b: bits } in self.body::<AckBatch>()?.acks
+        {
             let bits = BASE64_STANDARD
                 .decode(bits)
                 .map_err(|_| Refusal::Invalid("a batch's bit set is not base64".into()))?;
@@ -161,36 +189,14 @@ impl Exchange<'_> {
     }
 
     pub(super) fn set_consume_mode(&mut self) -> Handled {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Request {
-            topic: String,
-            consumer_group: String,
-            mode: Mode,
-        }
-        #[derive(Deserialize, PartialEq)]
-        #[serde(rename_all = "UPPERCASE")]
-        enum Mode {
-            Pull,
-            Pop,
-        }
-        let Request { topic, consumer_group: group, mode } = self.body()?;
+        let ModeRequest { topic, consumer_group: group, mode } = self.body()?;
         check_poppable(&topic)?;
         self.edit(Edit::SetMode { group, topic, pop: mode == Mode::Pop })
     }
 
     /// Never an error for a sound request: after one, a Java consumer stops asking for good.
     pub(super) fn query_assignment(&mut self) -> Handled {
-        #[derive(Default, Deserialize)]
-        #[serde(rename_all = "camelCase", default)]
-        struct Request {
-            topic: String,
-            consumer_group: String,
-            client_id: String,
-            strategy_name: String,
-            message_model: MessageModel,
-        }
-        let request: Request = self.body()?;
+        let request: AssignmentRequest = self.body()?;
         let placements = self.cx.placements(&request.topic);
         if placements.is_empty() {
             return self.succeed(&assignments(None, "PULL"));

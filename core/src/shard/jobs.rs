@@ -11,6 +11,7 @@ use super::pull::Puller;
 use super::reading::Reading;
 use super::resets::Resetting;
 use super::survey::Surveying;
+use crate::access::Principal;
 use crate::catalog::TopicId;
 use crate::context::Context;
 use crate::figures::{Consultation, Question};
@@ -45,7 +46,7 @@ pub(super) enum Job {
 /// Why a message is read by its locator.
 #[derive(Debug)]
 pub(super) enum Purpose {
-    View(Caller, Option<String>),
+    View(Caller, Option<String>, Box<Principal>),
     SendBack(Caller, Box<SendBack>),
     Recall(Caller, Box<RecallTimer>),
     Commit(Caller),
@@ -192,8 +193,9 @@ impl Shard {
                 let op = whole.map(|whole| CoordinatorOp::Consult(*caller, Box::new(whole)));
                 (caller, op.map(|op| cx.post.ask_coordinator(op)))
             }
-            Purpose::View(caller, topic) => {
-                let answer = required.and_then(|record| self.view(record, topic.as_deref(), cx));
+            Purpose::View(caller, topic, principal) => {
+                let answer =
+                    required.and_then(|record| self.view(record, topic.as_deref(), principal, cx));
                 (caller, answer.map(|answer| cx.post.answer(*caller, Ok(answer))))
             }
         };

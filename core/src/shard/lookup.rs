@@ -6,6 +6,7 @@ use std::task::{Poll, ready};
 use bytes::Bytes;
 
 use super::Shard;
+use crate::access::Principal;
 use crate::context::Context;
 use crate::message::{Notable, key_hash};
 use crate::operation::{Answer, Inspect, Refusal, Search};
@@ -163,12 +164,14 @@ impl Shard {
         &self,
         record: Bytes,
         topic: Option<&str>,
+        principal: &Principal,
         cx: &Context,
     ) -> Result<Answer, Refusal> {
         let stored = Stored::read(&record);
         if !self.is_kept(&stored, cx) {
             return Err(Refusal::no_message(stored.message.locator));
         }
+        cx.authorise_message(principal, &stored.message)?;
         if topic.is_some_and(|topic| topic.as_bytes() != stored.message.topic) {
             return Err(Refusal::Forbidden(
                 "the message at this offset is of another topic".into(),

@@ -154,8 +154,8 @@ impl Shard {
             ShardOp::Search(caller, search) => {
                 self.start(Job::Search(caller, Searching::new(search)), cx)
             }
-            ShardOp::View { caller, locator, topic } => {
-                self.load(locator, Purpose::View(caller, topic), cx)
+            ShardOp::View { caller, locator, topic, principal } => {
+                self.load(locator, Purpose::View(caller, topic, principal), cx)
             }
             ShardOp::SendBack(caller, back) => {
                 self.load(back.locator, Purpose::SendBack(caller, back), cx)
@@ -295,7 +295,7 @@ impl Shard {
             }
             Change::DeleteTopic(topic) => self.drop_topic(*topic, cx),
             Change::DeleteGroup(group) => self.drop_group(*group, cx),
-            Change::PutGroup(_) | Change::Tune(_) | Change::PutValue(..) => {}
+            Change::PutGroup(_) | Change::User(_) | Change::Tune(_) | Change::PutValue(..) => {}
         }
     }
 

@@ -56,6 +56,7 @@ impl Shard {
             return Err(Refusal::no_message(back.locator));
         }
         self.meters.note_sent_back((back.group, stored.topic), record.len(), cx.now.wall_ms);
+        cx.authorise_message(&back.principal, &stored.message)?;
         let (retries, queues) = (stored.message.reconsume_times.max(0), settings.retry_queue_nums);
         let max_retries =
             back.max_retries.filter(|max| *max >= 0).unwrap_or(settings.retry_max_times);
@@ -68,13 +69,18 @@ impl Shard {
             Mark::RetriesRanOut.hit();
             let reason = format!("its consumer failed {} times", retries.saturating_add(1));
             let append =
-                copy(record, 1, &back.offset_id, ("DEAD_LETTER_REASON", reason.as_bytes()));
+                copy(record, 1, &back.offset_id, &[("DEAD_LETTER_REASON", reason.as_bytes())]);
             cx.append_to_group_topic(origin, names::dead_letter_topic(&group), 1, append);
         } else {
             let delay =
                 Delay::For(policy.unwrap_or_else(|| cx.config.delivery.delay_of_level(level)));
-            let mut append =
-                copy(record, 1, &back.offset_id, ("DELAY", level.to_string().as_bytes()));
+            let level = level.to_string();
+            let mut set = vec![("DELAY", level.as_bytes())];
+            // A retry that names an origin which the group may not read would block its queue.
+            if cx.authorise_origin(&back.principal, &group, stored.message.properties).is_err() {
+                set.push(("RETRY_TOPIC", stored.message.topic));
+            }
+            let mut append = copy(record, 1, &back.offset_id, &set);
             append.terms = Some(Box::new(Terms { delay: Some(delay), ..Terms::default() }));
             append.queue.id = cx.random.random_range(0..queues);
             cx.append_to_group_topic(origin, names::retry_topic(&group), queues, append);
@@ -122,7 +128,7 @@ impl Shard {
             record,
             moving.deliveries as i32,
             b"",
-            ("DEAD_LETTER_REASON", moving.reason.as_bytes()),
+            &[("DEAD_LETTER_REASON", moving.reason.as_bytes())],
         );
         let topic = names::dead_letter_topic(&group_name(moving.group, cx));
         cx.append_to_group_topic(Origin::Outbox { shard: self.number, sequence }, topic, 1, append);
@@ -159,14 +165,14 @@ impl Shard {
 
 /// A copy of a message for a topic of its group, after this many more `deliveries`. It says where it
 /// first came from.
-fn copy(record: &Bytes, deliveries: i32, offset_id: &[u8], property: (&str, &[u8])) -> Append {
+fn copy(record: &Bytes, deliveries: i32, offset_id: &[u8], set: &[(&str, &[u8])]) -> Append {
     let stored = Stored::read(record);
     let message = stored.message;
     let origin = [("RETRY_TOPIC", message.topic), ("ORIGIN_MESSAGE_ID", offset_id)];
     let is_new = |(key, value): &(&str, &[u8])| {
         !value.is_empty() && properties::get(message.properties, key).is_none()
     };
-    let set: Vec<_> = origin.into_iter().filter(is_new).chain([property]).collect();
+    let set: Vec<_> = origin.into_iter().filter(is_new).chain(set.iter().copied()).collect();
     Append {
         queue: QueueKey { topic: stored.topic, id: 0 },
         sys_flag: message.sys_flag & sys_flag::OF_THE_BODY,

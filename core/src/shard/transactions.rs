@@ -10,6 +10,7 @@ use super::jobs::Purpose;
 use super::ledger::{Half, Ledger, Posting};
 use super::{Shard, clock};
 use crate::Moment;
+use crate::access::{Action, Resource};
 use crate::context::Context;
 use crate::message::with_properties;
 use crate::operation::{
@@ -82,15 +83,19 @@ impl Shard {
         decision: &Decision,
         cx: &mut Context,
     ) {
-        let Decision { locator, token, producer_group, commit } = decision;
+        let Decision { locator, token, producer_group, commit, principal } = decision;
         let ledger =
             if Bug::CommitTwice.is_planted() { &self.applied.state.ledger } else { &self.decided };
         let is_named = |half: &&Half| {
             u64::from(half.token) == *token && *half.producer_group == **producer_group
         };
-        if ledger.halves.get(locator).filter(is_named).is_none()
-            || self.checks.committing.contains(locator)
+        let half = ledger.halves.get(locator).filter(is_named);
+        if let Some(topic) = half.and_then(|half| cx.catalog.topic_by_id(half.topic))
+            && let Err(refusal) = cx.authorise(principal, Action::Pub, Resource::Topic(&topic.name))
         {
+            return cx.post.answer(caller, Err(refusal));
+        }
+        if half.is_none() || self.checks.committing.contains(locator) {
             Mark::LateDecision.hit();
             let problem = "no undecided transaction of this producer group has these offsets";
             return cx.post.answer(caller, Err(Refusal::BadHandle(problem.into())));

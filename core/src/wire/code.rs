@@ -28,6 +28,11 @@ pub mod request {
     pub const LOCK_QUEUES: i32 = 41;
     pub const UNLOCK_QUEUES: i32 = 42;
     pub const CHECK_SUBSCRIPTION: i32 = 46;
+    pub const PUT_PLAIN_ACCOUNT: i32 = 50;
+    pub const DELETE_PLAIN_ACCOUNT: i32 = 51;
+    pub const PLAIN_ACCOUNTS_VERSION: i32 = 52;
+    pub const PUT_WHITE_ADDRESSES: i32 = 53;
+    pub const PLAIN_ACCOUNTS: i32 = 54;
     pub const PUT_KEY_VALUE: i32 = 100;
     pub const KEY_VALUE: i32 = 101;
     pub const DELETE_KEY_VALUE: i32 = 102;
@@ -71,8 +76,22 @@ pub mod request {
     pub const RECALL: i32 = 370;
     pub const QUERY_ASSIGNMENT: i32 = 400;
     pub const SET_CONSUME_MODE: i32 = 401;
+    pub const CREATE_USER: i32 = 3001;
+    pub const UPDATE_USER: i32 = 3002;
+    pub const DELETE_USER: i32 = 3003;
+    pub const USER: i32 = 3004;
+    pub const USERS: i32 = 3005;
+    pub const CREATE_ACL: i32 = 3006;
+    pub const UPDATE_ACL: i32 = 3007;
+    pub const DELETE_ACL: i32 = 3008;
+    pub const ACL: i32 = 3009;
+    pub const ACLS: i32 = 3010;
     pub const DELETE_TOPICS: i32 = 5002;
     pub const DELETE_GROUPS: i32 = 5003;
+    /// Gantry's own. The body is a list of [`UserEdit`](crate::access::UserEdit)s.
+    pub const EDIT_USERS: i32 = 9010;
+    /// Gantry's own. The reply is a list of [`Account`](crate::access::Account)s.
+    pub const ACCOUNTS: i32 = 9011;
     pub const POP: i32 = 200_050;
     pub const ACK: i32 = 200_051;
     pub const CHANGE_INVISIBLE_TIME: i32 = 200_053;

@@ -19,6 +19,15 @@ impl<'a> Text<'a> {
         Self { raw, encoding }
     }
 
+    /// A value that has no escapes.
+    pub(crate) fn plain(text: &'a str) -> Self {
+        Self::new(text.as_bytes(), Encoding::Binary)
+    }
+
+    pub(super) fn raw(self) -> &'a [u8] {
+        self.raw
+    }
+
     /// The value as a number, if it is one in the range of `T`.
     pub fn number<T: FromStr>(self) -> Option<T> {
         str::from_utf8(self.raw).ok()?.parse().ok()

@@ -2,7 +2,7 @@
 
 use bytes::{BufMut, BytesMut};
 
-use super::frame::{Encoding, Head};
+use super::frame::{Encoding, Frame, Head};
 use super::text::append_escaped;
 
 /// Appends one frame to a buffer: the head, then any fields, then one of the ending calls.
@@ -76,20 +76,32 @@ impl<'a> FrameWriter<'a> {
     /// Adds a field whose value `write` appends, and which needs no escaping.
     #[inline]
     pub fn field(self, key: &'static str, write: impl FnOnce(&mut BytesMut)) -> Self {
+        self.field_named(key.as_bytes(), write)
+    }
+
+    /// Adds every field of a frame that has the same encoding.
+    pub(crate) fn fields_of(self, frame: &Frame) -> Self {
+        frame.fields().fold(self, |writer, (key, value)| {
+            writer.field_named(key, |out| out.put_slice(value.raw()))
+        })
+    }
+
+    #[inline]
+    fn field_named(self, key: &[u8], write: impl FnOnce(&mut BytesMut)) -> Self {
         match self.encoding {
             Encoding::Json => {
                 if self.out.len() > self.fields_start {
                     self.out.put_u8(b',');
                 }
                 self.out.put_u8(b'"');
-                self.out.put_slice(key.as_bytes());
+                self.out.put_slice(key);
                 self.out.put_slice(b"\":\"");
                 write(self.out);
                 self.out.put_u8(b'"');
             }
             Encoding::Binary => {
                 self.out.put_u16(key.len() as u16);
-                self.out.put_slice(key.as_bytes());
+                self.out.put_slice(key);
                 self.out.put_u32(0);
                 let value_start = self.out.len();
                 write(self.out);

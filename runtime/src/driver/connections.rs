@@ -3,18 +3,21 @@
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 use std::mem;
-use std::net::TcpStream;
+use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
+use std::time::Instant;
 
 use bytes::{Buf, Bytes};
 use gantry_core::{ConnectionId, Input, Map};
 use smallvec::SmallVec;
 
 use super::buffers::ReadBuffers;
-use crate::Socket;
+use super::handshakes::Handshakes;
 use crate::acceptor::{Accepted, Seat};
 use crate::doorbell::Doorbell;
+use crate::tls::Layer;
+use crate::{Socket, Tls};
 
 /// A round stops reading after this much, so that the disk starts on the first requests while the
 /// rest are read, and a finished sync is answered within a fraction of a millisecond.
@@ -22,6 +25,9 @@ const READ_BYTES_PER_ROUND: usize = 256 * 1024;
 
 /// What a small read counts as against that budget, since its system call costs as much.
 const MIN_READ_COST_BYTES: usize = 2048;
+
+/// What a step of a TLS handshake counts as, for its cryptography.
+const HANDSHAKE_COST_BYTES: usize = 32 * 1024;
 
 /// `IOV_MAX` on Linux and macOS.
 const SLICES_PER_WRITE: usize = 1024;
@@ -35,10 +41,13 @@ pub(super) struct Connections<S> {
     buffers: ReadBuffers,
     bell: Arc<Doorbell>,
     next_id: u64,
+    tls: Tls,
+    handshakes: Handshakes,
 }
 
 struct Connection<S> {
-    socket: S,
+    socket: Layer<S>,
+    peer: SocketAddr,
     /// Rings the worker's bell with this connection's id.
     waker: Waker,
     unsent: VecDeque<Bytes>,
@@ -49,7 +58,7 @@ struct Connection<S> {
 }
 
 impl<S: Socket> Connections<S> {
-    pub(super) fn new(bell: Arc<Doorbell>) -> Self {
+    pub(super) fn new(bell: Arc<Doorbell>, tls: Tls) -> Self {
         Self {
             open: Map::default(),
             readable: VecDeque::new(),
@@ -57,6 +66,8 @@ impl<S: Socket> Connections<S> {
             buffers: ReadBuffers::default(),
             bell,
             next_id: 0,
+            tls,
+            handshakes: Handshakes::default(),
         }
     }
 
@@ -72,7 +83,8 @@ impl<S: Socket> Connections<S> {
         let id = ConnectionId(self.next_id);
         self.next_id += 1;
         let connection = Connection {
-            socket,
+            socket: Layer::accepted(socket, &self.tls),
+            peer,
             waker: self.bell.waker(Some(id.0)),
             unsent: VecDeque::new(),
             paused: false,
@@ -127,6 +139,20 @@ impl<S: Socket> Connections<S> {
         if let Some(mut connection) = self.open.swap_remove(&id) {
             // Replies of this same turn have not had their chance yet.
             let _ = connection.poll_flush(&mut 0);
+            connection.socket.say_goodbye(&mut Context::from_waker(&connection.waker));
+            self.handshakes.note(id, false);
+        }
+    }
+
+    /// When the oldest handshake will have stalled.
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.handshakes.deadline()
+    }
+
+    pub(super) fn close_stalled_handshakes(&mut self, inputs: &mut Vec<Input>) {
+        while let Some(id) = self.handshakes.pop_stalled() {
+            self.handshakes.warn(self.open[&id].peer, "its TLS handshake has stalled");
+            self.disconnect(id, inputs);
         }
     }
 
@@ -147,8 +173,23 @@ impl<S: Socket> Connections<S> {
             connection.queued = false;
             let mut cx = Context::from_waker(&connection.waker);
             while !connection.paused {
-                match connection.socket.poll_read(&mut cx, self.buffers.unfilled()) {
+                let read = connection.socket.poll_read(&mut cx, self.buffers.unfilled());
+                let is_handshaking = connection.socket.is_handshaking();
+                self.handshakes.note(id, is_handshaking);
+                match read {
+                    Poll::Pending if is_handshaking => {
+                        budget = budget.saturating_sub(HANDSHAKE_COST_BYTES);
+                        if budget == 0 {
+                            return;
+                        }
+                        break;
+                    }
                     Poll::Pending => break,
+                    Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::InvalidData => {
+                        self.handshakes.warn(connection.peer, error);
+                        self.disconnect(id, inputs);
+                        break;
+                    }
                     Poll::Ready(Ok(0) | Err(_)) => {
                         self.disconnect(id, inputs);
                         break;
@@ -184,6 +225,7 @@ impl<S: Socket> Connections<S> {
 
     fn disconnect(&mut self, id: ConnectionId, inputs: &mut Vec<Input>) {
         self.open.swap_remove(&id);
+        self.handshakes.note(id, false);
         inputs.push(Input::Disconnected(id));
     }
 }
