@@ -8,6 +8,7 @@ use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
 
 mod bench;
+mod cluster;
 mod consume;
 mod name_servers;
 mod secret;
@@ -32,6 +33,8 @@ enum Command {
     Send(send::Args),
     /// Show a topic's messages
     Consume(consume::Args),
+    /// Show a cluster, and add or remove its nodes
+    Cluster(cluster::Args),
     /// Measure any RocketMQ-protocol broker, or compare Gantry's runtimes
     Bench(bench::Args),
     /// Run the broker and its clients through faults, in simulated time
@@ -44,6 +47,7 @@ impl Command {
             Self::Serve(settings) => serve::run(&settings.resolve()?),
             Self::Send(args) => send::run(args),
             Self::Consume(args) => consume::run(args),
+            Self::Cluster(args) => cluster::run(args),
             Self::Bench(args) => bench::run(args),
             Self::Sim(args) => sim::run(&args),
         }

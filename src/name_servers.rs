@@ -1,7 +1,14 @@
 //! How client commands are told where to connect.
 
+use std::time::Duration;
+
 use anyhow::anyhow;
-use gantry_core::client::{Address, Error};
+use gantry_client::{Driver, block_on, now};
+use gantry_core::client::{Address, CallEvent, Caller, Error, Reply};
+use gantry_core::wire::FrameWriter;
+
+/// Longer than a node waits for a leader.
+const CALL_TIMEOUT: Duration = Duration::from_secs(8);
 
 /// The `-n` option.
 #[derive(Debug, clap::Args)]
@@ -38,6 +45,27 @@ fn is_host(host: &str) -> bool {
 }
 
 impl NameServers {
+    /// Makes one request of the first name server that answers, and fails unless it succeeds.
+    pub(crate) fn call(&self, code: i32, write: impl Fn(FrameWriter)) -> anyhow::Result<Reply> {
+        let mut driver = Driver::new(Caller::default());
+        let mut failure = None;
+        for address in &self.addresses {
+            driver.machine.call(now(), address, CALL_TIMEOUT, (), (code, &write));
+            let result = block_on(async {
+                loop {
+                    if let CallEvent::Answered { result, .. } = driver.next_event().await {
+                        return anyhow::Ok(result);
+                    }
+                }
+            })?;
+            match result {
+                Ok(reply) => return Ok(reply.success().map(|()| reply)?),
+                Err(error) => failure = Some(error),
+            }
+        }
+        Err(self.explain(failure.expect("there is an address")))
+    }
+
     /// The error, with what to do about it where that is plain.
     pub(crate) fn explain(&self, error: Error) -> anyhow::Error {
         match &error {

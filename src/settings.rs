@@ -15,8 +15,11 @@ use gantry_core::config::{
 
 pub(crate) use self::layers::Layers;
 use self::security::Security;
-use self::values::{Endpoint, Size, Span, Spans};
+use self::values::{Size, Span, Spans};
 
+pub(crate) use self::values::Endpoint;
+
+mod cluster;
 mod file;
 mod layers;
 mod security;
@@ -118,12 +121,15 @@ pub(crate) struct Settings {
     #[arg(num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new())]
     pub(crate) pin_threads: Option<bool>,
 
+    #[command(flatten)]
+    cluster: cluster::ClusterSettings,
+
     /// The cluster's name in routes
     #[arg(long, help_heading = BROKER, value_parser = values::name)]
     #[arg(value_name = "NAME", default_value_t = DEFAULT.cluster_name.clone())]
     cluster_name: String,
 
-    /// The broker's name in routes
+    /// The broker's name in routes. A cluster also has the two that follow it
     #[arg(long, help_heading = BROKER, value_parser = values::name)]
     #[arg(value_name = "NAME", default_value_t = DEFAULT.broker_name.clone())]
     broker_name: String,
@@ -216,7 +222,9 @@ impl Settings {
     /// Checks the settings against each other, and gives the core its share of them.
     pub(crate) fn core_config(&self) -> anyhow::Result<Config> {
         let advertise = self.advertise.as_ref().map(|endpoint| endpoint.resolve(self.broker_port));
+        let access = self.security.access(self.listen)?;
         Ok(Config {
+            cluster: self.cluster.resolve(self.listen, self.broker_port, &access)?,
             cluster_name: self.cluster_name.clone(),
             broker_name: self.broker_name.clone(),
             broker_port: self.broker_port,
@@ -229,7 +237,7 @@ impl Settings {
             when_full: self.when_full,
             auto_create_topics: self.auto_create_topics,
             auto_create_groups: self.auto_create_groups,
-            access: self.security.access(self.listen)?,
+            access,
             delivery: Delivery {
                 delay_levels: self.delay_levels.0.clone(),
                 transaction_timeout: self.transaction_timeout.0,

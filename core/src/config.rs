@@ -3,8 +3,13 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+pub use self::cluster::{
+    BROKER_PORT_STEP, CLUSTER_BROKERS, CLUSTER_SIZES, Cluster, MAX_CLUSTER_SHARDS,
+};
 use crate::access::Access;
 use crate::disk::BLOCK_BYTES;
+
+mod cluster;
 
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
@@ -17,15 +22,6 @@ pub const MAX_MESSAGE_BYTES: usize = MAX_FRAME_BYTES - 256 * KIB;
 
 /// A message's locator has eight bits for its shard.
 pub const MAX_SHARDS: u16 = 256;
-
-/// The most broker names of one set of nodes.
-pub const MAX_BROKERS: u8 = 5;
-
-/// The most shards of one broker name in a cluster, which leaves one for the catalog.
-pub const MAX_CLUSTER_SHARDS: u16 = (MAX_SHARDS - 1) / MAX_BROKERS as u16;
-
-/// Each further broker name listens this far above the one before.
-pub const BROKER_PORT_STEP: u16 = 10;
 
 /// Shards share one device, where more than a few logs only split the group commit.
 pub const MAX_DEFAULT_SHARDS: u16 = 4;
@@ -47,6 +43,8 @@ pub struct Config {
     pub broker_port: u16,
     /// The address in routes. Without it, each client gets the one on which it reached us.
     pub advertise: Option<Advertise>,
+    /// Set if the node is one of several.
+    pub cluster: Option<Cluster>,
     /// How many workers there are.
     pub workers: u16,
     /// How many shards the store has. Without it, as many as it had, or for a new store one per
@@ -195,6 +193,7 @@ impl Default for Config {
             broker_name: "broker-a".into(),
             broker_port: 10911,
             advertise: None,
+            cluster: None,
             workers: 1,
             shards: None,
             flush: Flush::Sync,
@@ -249,9 +248,9 @@ impl Config {
     /// The names that a cluster has, in order: after `broker-a` comes `broker-b`, and after `orders`
     /// comes `orders-2`.
     pub fn broker_names(&self) -> impl Iterator<Item = String> {
-        (0..MAX_BROKERS).map(|place| match self.broker_name.as_bytes() {
+        (0..CLUSTER_BROKERS).map(|place| match self.broker_name.as_bytes() {
             _ if place == 0 => self.broker_name.clone(),
-            [stem @ .., b'-', letter @ b'a'..=b'v'] => {
+            [stem @ .., b'-', letter @ b'a'..=b'x'] => {
                 format!("{}-{}", &self.broker_name[..stem.len()], char::from(letter + place))
             }
             _ => format!("{}-{}", self.broker_name, place + 1),
@@ -266,6 +265,16 @@ impl Config {
             require(
                 (1..=100).contains(&name.len()) && name.bytes().all(plain),
                 format!("the {what} name {name:?} must be 1 to 100 letters, digits, _, - or ."),
+            )?;
+        }
+        if let Some(cluster) = &self.cluster {
+            cluster.problem().map_or(Ok(()), |problem| Err(InvalidConfig(problem)))?;
+            require(self.flush == Flush::Sync, "a cluster always syncs: a replica that forgot what it acknowledged could lose it for all".into())?;
+            let last_port =
+                self.broker_port.checked_add(BROKER_PORT_STEP * u16::from(CLUSTER_BROKERS));
+            require(
+                self.broker_port > 2 && last_port.is_some(),
+                "a cluster needs a fixed broker port, with room for two more above it".into(),
             )?;
         }
         require(self.workers > 0, "there must be at least one thread".into())?;

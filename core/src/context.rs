@@ -6,6 +6,7 @@ use std::sync::Arc;
 use rand_xoshiro::Xoshiro256PlusPlus;
 
 use crate::catalog::{BrokerId, Catalog, GroupId, Shape, TopicId, TopicSettings, names};
+use crate::cluster::View;
 use crate::coordinator::{Dispute, Disputes};
 use crate::filter::FilterCache;
 use crate::mail::Post;
@@ -21,13 +22,14 @@ pub(crate) struct Context {
     pub(crate) started_config: Arc<Config>,
     pub(crate) started_ms: i64,
     pub(crate) shape: Shape,
+    pub(crate) cluster: Arc<View>,
     /// By [`BrokerId`].
     pub(crate) broker_names: Vec<String>,
     pub(crate) now: Now,
     pub(crate) random: Xoshiro256PlusPlus,
     /// This worker's copy.
     pub(crate) catalog: Catalog,
-    /// The groups whose members have different filters for a topic.
+    /// What each group's members want of each topic.
     pub(crate) disputes: Map<GroupId, Arc<Disputes>>,
     /// What each shard of the store last reported, once it has recovered.
     pub(crate) usage: BTreeMap<u8, Usage>,
@@ -54,6 +56,10 @@ impl Context {
         if self.worker == crate::mail::FIRST_WORKER {
             self.catalog.tuning().announce(&self.started_config);
         }
+    }
+
+    pub(crate) fn cluster_config(&self) -> &crate::config::Cluster {
+        self.config.cluster.as_ref().expect("only a node of a cluster asks")
     }
 
     pub(crate) fn has_every_shard_opened(&self) -> bool {

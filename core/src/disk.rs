@@ -11,7 +11,18 @@ pub const BLOCK_BYTES: usize = 4096;
 
 /// What a file is for. The lower-case name is its extension.
 #[derive(
-    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display, strum::EnumString,
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    strum::Display,
+    strum::EnumString,
+    serde::Serialize,
+    serde::Deserialize,
 )]
 #[strum(serialize_all = "lowercase")]
 pub enum FileKind {
@@ -35,8 +46,17 @@ pub enum FileKind {
     Torn,
 }
 
+impl FileKind {
+    /// Whether such a file holds a segment or its index.
+    pub(crate) fn is_of_a_segment(self) -> bool {
+        matches!(self, Self::Log | Self::Kept | Self::Index)
+    }
+}
+
 /// A file in the data directory, such as `002-0000000000100000.log`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub struct FileName {
     /// The shard that owns it. Only that shard's worker writes it.
     pub shard: u8,

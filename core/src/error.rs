@@ -31,6 +31,9 @@ pub enum Fatal {
         /// The newest version that this release reads.
         known: u16,
     },
+    /// The node does not belong in the cluster that its settings name.
+    #[error("{0}")]
+    Cluster(String),
     /// The settings ask for fewer shards than the store has.
     #[error("the store has {stored} shards and cannot shrink to {asked}; leave --shards out")]
     FewerShards {

@@ -1,6 +1,7 @@
 //! The whole boundary between a worker and the adapter that drives it.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
@@ -19,13 +20,19 @@ pub struct WorkerId(pub u16);
 )]
 pub struct ConnectionId(pub u64);
 
+/// Ties a connection to the [`Output::Dial`] that asked for it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct DialTicket(pub u64);
+
 /// Which listener accepted a connection.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Service {
     /// The name server's port.
     NameServer,
-    /// The broker's port, or the "VIP" port two below it.
+    /// A broker name's port, or the "VIP" port two below it.
     Broker,
+    /// The port for the other nodes of a cluster.
+    Peer,
 }
 
 /// Something that happened to a worker.
@@ -43,6 +50,13 @@ pub enum Input {
         local: SocketAddr,
         /// The client's address.
         peer: SocketAddr,
+    },
+    /// An [`Output::Dial`] has ended.
+    Dialled {
+        /// Its ticket.
+        ticket: DialTicket,
+        /// The new connection, unless it failed.
+        connection: Option<ConnectionId>,
     },
     /// Bytes arrived, cut anywhere. The worker keeps slices of them only while a send is on its
     /// way to the log, so many reads may share one allocation.
@@ -71,7 +85,8 @@ pub enum Input {
     },
     /// Mail from another worker. Mail between two workers keeps its order and is never lost.
     Mail(Mail),
-    /// Finish what was accepted, make it durable and stop. Every worker must be told.
+    /// Finish what was accepted, make it durable and stop. Every worker must be told. A node of a
+    /// cluster first passes its work on, and is to be given connections until it has stopped.
     Stop,
 }
 
@@ -91,6 +106,13 @@ pub enum Output {
     Resume(ConnectionId),
     /// Close the connection now, dropping unsent bytes. No [`Input::Disconnected`] is expected.
     Close(ConnectionId),
+    /// Connect to another node, and report with [`Input::Dialled`] within a few seconds.
+    Dial {
+        /// To be handed back with the result.
+        ticket: DialTicket,
+        /// `HOST:PORT`, to be resolved anew each time.
+        address: Arc<str>,
+    },
     /// Start a disk operation, and report its end with [`Input::Disk`].
     Disk {
         /// To be handed back with the result.
@@ -105,7 +127,7 @@ pub enum Output {
         /// The batch.
         mail: Mail,
     },
-    /// Every shard of the process has recovered: this worker may now be given connections.
+    /// Every shard of the process has recovered, or the node is waiting to join its cluster: this worker may now be given connections.
     Ready(StoreSummary),
     /// The last output. Earlier mail must still be delivered. A worker that fails tells the others,
     /// which then stop with the same error.

@@ -6,6 +6,7 @@
 pub mod access;
 mod catalog;
 pub mod client;
+mod cluster;
 pub mod config;
 mod context;
 mod coordinator;
@@ -28,9 +29,10 @@ mod time;
 pub mod wire;
 mod worker;
 
+pub use cluster::survey;
 pub use config::Config;
 pub use error::Fatal;
-pub use io::{ConnectionId, Input, Output, Service, StoreSummary, WorkerId};
+pub use io::{ConnectionId, DialTicket, Input, Output, Service, StoreSummary, WorkerId};
 pub use mail::Mail;
 pub use time::{Moment, Now};
 pub use worker::Worker;

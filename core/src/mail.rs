@@ -4,9 +4,10 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use crate::catalog::{Catalog, Change, GroupId};
-use crate::coordinator::Disputes;
-use crate::operation::{Answer, Caller, CoordinatorOp, Origin, Peer, Push, Refusal, ShardOp};
+use crate::catalog::{Catalog, Change};
+use crate::cluster::{Expects, Heard, Report, Request, Store, Target, View, is_forwarded};
+use crate::coordinator::DisputeNews;
+use crate::operation::{Answer, Caller, CoordinatorOp, Life, Origin, Peer, Push, Refusal, ShardOp};
 use crate::store::{Identity, Listing, Usage};
 use crate::{ConnectionId, Fatal, WorkerId};
 
@@ -31,15 +32,32 @@ pub(crate) enum Letter {
         result: Result<Answer, Refusal>,
     },
     Push(ConnectionId, Push),
-    /// How a group's members now differ over topics, by the topic's name.
-    Disputes(GroupId, Arc<Disputes>),
-    /// The store was opened: recover your shards.
-    Open(Identity, Arc<Listing>),
+    /// A request from another node.
+    Forwarded(Box<Request>, Expects),
+    /// A push for a connection of another node.
+    PushAway(Peer, Box<Push>),
+    /// The request with this slot, which another node has sent, is not taken here.
+    Bounce(u32),
+    /// Answer a connection's held requests in this shard, since the link to its node is lost.
+    ReleaseGuest(u8, Peer),
+    Heard(u8, Box<Heard>),
+    Report(Box<Report>),
+    View(Arc<View>),
+    Disputes(DisputeNews),
+    /// For the other nodes to hear.
+    Spread(DisputeNews),
+    /// The store was opened, with these files: recover your shards. Or it has yet to join its cluster.
+    Open(Box<Identity>, Life, Result<Arc<Listing>, Store>),
     /// The catalog as recovered.
     Catalog(Box<Catalog>),
-    Changed(Change),
+    /// With the version that it makes.
+    Changed(u64, Change),
+    /// A worker's copy of the catalog has reached this version.
+    Seen(WorkerId, u64),
     /// A shard has recovered, or its size has changed.
     Usage(u8, Usage),
+    /// The sender has passed its work on to other nodes.
+    Idle,
     /// The sender is stopping and will ask for nothing more.
     Drained,
     Failed(Fatal),
@@ -49,6 +67,7 @@ pub(crate) enum Letter {
 #[derive(Debug)]
 pub(crate) struct Post {
     worker: WorkerId,
+    pub(crate) life: Life,
     local: VecDeque<Letter>,
     /// By worker.
     remote: Vec<Vec<Letter>>,
@@ -56,11 +75,16 @@ pub(crate) struct Post {
 
 impl Post {
     pub(crate) fn new(worker: WorkerId, workers: u16) -> Self {
-        Self { worker, local: VecDeque::new(), remote: (0..workers).map(|_| Vec::new()).collect() }
+        let remote = (0..workers).map(|_| Vec::new()).collect();
+        Self { worker, life: Life::default(), local: VecDeque::new(), remote }
     }
 
     pub(crate) fn host_of(&self, shard: u8) -> WorkerId {
         WorkerId((usize::from(shard) % self.remote.len()) as u16)
+    }
+
+    pub(crate) fn host_for(&self, target: Target) -> WorkerId {
+        if let Target::Shard(shard) = target { self.host_of(shard) } else { FIRST_WORKER }
     }
 
     #[inline]
@@ -107,7 +131,25 @@ impl Post {
     }
 
     pub(crate) fn push(&mut self, peer: Peer, push: Push) {
-        self.send(peer.worker, Letter::Push(peer.connection, push));
+        match peer.life == self.life {
+            true => self.send(peer.worker, Letter::Push(peer.connection, push)),
+            false => self.send(self.worker, Letter::PushAway(peer, Box::new(push))),
+        }
+    }
+
+    /// Passes another node's request back to it, not carried out.
+    pub(crate) fn bounce(&mut self, caller: Caller) {
+        self.send(caller.desk, Letter::Bounce(caller.slot));
+    }
+
+    /// Sends a request that a leader has not carried out to its successor.
+    pub(crate) fn redirect(&mut self, mut request: Request) {
+        match (request.caller_mut().copied(), request) {
+            (Some(caller), _) if is_forwarded(caller.slot) => self.bounce(caller),
+            (_, Request::Shard(shard, op)) => self.ask_shard(shard, op),
+            (_, Request::Coordinator(op)) => self.ask_coordinator(op),
+            (_, Request::Push(peer, push)) => self.push(peer, push),
+        }
     }
 
     pub(crate) fn has_local(&self) -> bool {

@@ -354,8 +354,8 @@ pub(crate) enum CoordinatorOp {
         client: String,
         reply: Bytes,
     },
-    /// A worker's copy of the catalog has reached this version.
-    Seen(WorkerId, u64),
+    /// All that a process knows of its connections, for a coordinator that may not.
+    Rejoin(Life, Vec<Presence>),
 }
 
 impl CoordinatorOp {
@@ -371,9 +371,10 @@ impl CoordinatorOp {
             | Self::Consult(caller, _)
             | Self::Relay { caller, .. } => Some(caller),
             Self::Reposition { .. } => None,
-            Self::Introduce(..) | Self::Leave(..) | Self::FindProducer { .. } | Self::Seen(..) => {
-                None
-            }
+            Self::Introduce(..)
+            | Self::Leave(..)
+            | Self::FindProducer { .. }
+            | Self::Rejoin(..) => None,
         }
     }
 }
@@ -384,6 +385,14 @@ pub(crate) enum Role {
     Producer(Arc<str>),
     /// The client with this id, to which replies may be sent.
     Client(Arc<str>),
+}
+
+/// What one connection has said of itself.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Presence {
+    pub(crate) peer: Peer,
+    pub(crate) heartbeats: Vec<Heartbeat>,
+    pub(crate) roles: Vec<Role>,
 }
 
 /// A change to the catalog, answered once every worker sees it.
@@ -411,6 +420,10 @@ pub(crate) enum Edit {
     /// All of them, or none.
     Users(Vec<UserEdit>),
     Tune(Tune),
+    /// Whether the node at this address is a member of the cluster.
+    Seat(String, bool),
+    /// No change, but the wait until this node's catalog is up to date.
+    Sync,
 }
 
 /// A change to the broker itself.

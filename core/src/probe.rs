@@ -144,6 +144,38 @@ pub enum Mark {
     DisplacedMemberStopped,
     /// A message that only another member wants became a dead letter.
     ContestedMessageParked,
+    /// A segment whose start failed, or whose entries were replaced, was removed.
+    StraySegmentRemoved,
+    /// A new leader's entries took the place of some that were on disk.
+    EntriesReplaced,
+    /// A follower was sent entries that were no longer in memory.
+    CaughtUpFromDisk,
+    /// A replica started over from its leader's checkpoint.
+    CheckpointCopied,
+    /// A running replica gave up a damaged segment.
+    DamageRepaired,
+    /// A replica found damage at its start, and waited for a copy.
+    DamageRepairedAtStart,
+    /// A replica that had given up its log ignored a candidate that might lack some of it.
+    VoteWithheld,
+    /// A leader gave way to a better node.
+    LeadershipHandedOver,
+    /// A shard's Raft group changed.
+    ReplicasChanged,
+    /// A request went to another node.
+    RequestForwarded,
+    /// A node passed a request back.
+    RequestBounced,
+    /// A request was sent again, after its leader or link was lost.
+    RequestResent,
+    /// A request was refused for want of a leader.
+    NoLeaderInTime,
+    /// A link between nodes was closed for its silence.
+    SilentLinkClosed,
+    /// A handshake between nodes failed.
+    PeerRefused,
+    /// The coordinator forgot a silent node's connections.
+    NodesMembersDropped,
 }
 
 thread_local! {
@@ -217,6 +249,18 @@ pub enum Bug {
     ForgetAcks,
     /// A member's filter passes over messages that another member wants.
     SkipWhatOthersWant,
+    /// A leader commits what only it has.
+    CommitOnMinority,
+    /// A follower acknowledges entries that are not on its disk.
+    AcknowledgeBeforeSync,
+    /// A leader goes on serving when another may have been elected.
+    ServeWithoutLease,
+    /// A leader that is elected again goes on with timers from where it was itself.
+    KeepOldSchedule,
+    /// A replica that has given up its log votes like any other.
+    VoteAfterLoss,
+    /// A send that a lost leader may have stored is sent to the next.
+    ResendSends,
 }
 
 #[cfg(feature = "planted-bugs")]

@@ -65,6 +65,20 @@ impl Refusal {
         Self::Unavailable("the broker's disk is full".into())
     }
 
+    pub(crate) fn no_leader() -> Self {
+        Self::Unavailable("no leader was found in time: most of the cluster is out of reach".into())
+    }
+
+    pub(crate) fn catalog_behind() -> Self {
+        Self::Unavailable(
+            "this node is behind its cluster, and the request may have been carried out".into(),
+        )
+    }
+
+    pub(crate) fn leader_changed() -> Self {
+        Self::Unavailable("the leader changed, and the request may have been carried out".into())
+    }
+
     pub(crate) fn stopping() -> Self {
         Self::Unavailable("the broker is stopping".into())
     }

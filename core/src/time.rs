@@ -4,7 +4,19 @@ use std::ops::{Add, Sub};
 use std::time::Duration;
 
 /// A reading of the monotonic clock, from an origin that the adapter chooses.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    serde::Serialize,
+    serde::Deserialize,
+)]
 pub struct Moment(u64);
 
 impl Moment {
@@ -17,6 +29,11 @@ impl Moment {
     /// The time from the clock's origin to this moment.
     pub const fn elapsed(self) -> Duration {
         Duration::from_nanos(self.0)
+    }
+
+    /// The next multiple of `period`. Timers that keep to these share their wake-ups and their packets.
+    pub(crate) fn next_tick(self, period: Duration) -> Self {
+        Self((self.0 + 1).next_multiple_of(period.as_nanos() as u64))
     }
 
     /// The earliest of some deadlines, any of which may be unset.

@@ -1,26 +1,29 @@
 //! One thread's share of a broker: some connections and some shards, and what ties them together
 //! from the start of the process to its stop.
 
+mod opening;
+mod phase;
+mod routing;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::time::Duration;
 
 use rand::{RngCore, SeedableRng};
 
-use crate::catalog::Change;
+use self::phase::Phase;
+use crate::catalog::{CATALOG_SHARD, Change, Shape};
+use crate::cluster::{Cluster, Request, View, is_forwarded};
+use crate::config::CLUSTER_BROKERS;
 use crate::context::Context;
 use crate::coordinator::Coordinator;
 use crate::disk::DiskError;
 use crate::mail::{FIRST_WORKER, Letter, Mail, Post};
-use crate::operation::CoordinatorOp;
+use crate::operation::Life;
 use crate::probe::{Bug, Mark};
 use crate::remoting::Front;
-use crate::shard::{Opening, Shard};
-use crate::store::{Boot, Budget, Disk, Finished, Identity, Listing, Task, Written};
+use crate::shard::{Opening, Reopening, Shard};
+use crate::store::{Boot, Disk, Finished, Identity, NodeId, Task, Written};
 use crate::{Config, Fatal, Input, Moment, Now, Output, StoreSummary, WorkerId};
-
-/// How long a stop waits for accepted requests to be answered, and the answers to be taken.
-const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The state machine that an adapter drives, one per thread.
 ///
@@ -32,35 +35,35 @@ pub struct Worker {
     cx: Context,
     phase: Phase,
     front: Front,
+    /// `None` on a single node.
+    cluster: Option<Cluster>,
     boot: Option<Boot>,
+    /// The store has been waiting to found or join its cluster.
+    is_unformed: bool,
+    identity: Option<Identity>,
     summary: Option<StoreSummary>,
+    /// Replicas that start over once their disk work has ended.
+    closed: BTreeMap<u8, Reopening>,
     opening: BTreeMap<u8, Opening>,
     shards: BTreeMap<u8, Shard>,
+    /// Each shard's term and leader, as last told to the first worker.
+    reported: BTreeMap<u8, (u64, Option<NodeId>)>,
     coordinator: Option<Coordinator>,
     has_catalog: bool,
+    /// The version that each worker has reached, as far as the first one knows.
+    catalog_versions: Vec<u64>,
     /// Mail whose sender had a newer catalog than ours, or that came after such mail.
     early_mail: VecDeque<Mail>,
+    idle_workers: u16,
     drained_workers: u16,
     outputs: VecDeque<Output>,
-}
-
-#[derive(Debug, PartialEq)]
-enum Phase {
-    Starting,
-    Serving,
-    /// Answering what was accepted, until this moment at the latest.
-    Draining(Moment),
-    /// Waiting for the other workers to drain, and then for the logs.
-    Settling,
-    /// The result is yet to be put out.
-    Stopping(Result<(), Fatal>),
-    Stopped,
 }
 
 impl Worker {
     /// Starts worker `id` of a broker with valid settings. The `seed` must be unpredictable, since it
     /// salts a new store's checksums.
     pub fn new(config: Arc<Config>, id: WorkerId, seed: u64, now: Now) -> Self {
+        let is_cluster = config.cluster.is_some();
         let mut cx = Context {
             worker: id,
             now,
@@ -69,7 +72,11 @@ impl Worker {
             disputes: Default::default(),
             usage: BTreeMap::new(),
             life: Default::default(),
-            shape: Default::default(),
+            shape: Shape {
+                shards_per_broker: 0,
+                cluster_brokers: if is_cluster { CLUSTER_BROKERS } else { 0 },
+            },
+            cluster: Arc::new(View::new(is_cluster)),
             broker_names: config.broker_names().collect(),
             unsent_bytes: 0,
             filters: Default::default(),
@@ -81,12 +88,23 @@ impl Worker {
         };
         let boot = (id == FIRST_WORKER)
             .then(|| Boot::start(&cx.config, cx.random.next_u64(), &mut cx.disk));
+        if is_cluster {
+            // Only the first worker's counts. The others get it with the store.
+            cx.life = Life(cx.random.next_u32());
+        }
         Self {
+            cluster: is_cluster.then(|| Cluster::new(&cx)),
+            catalog_versions: vec![0; cx.config.workers.into()],
             cx,
             phase: Phase::Starting,
             front: Front::default(),
             boot,
+            is_unformed: false,
+            identity: None,
             summary: None,
+            closed: BTreeMap::new(),
+            reported: BTreeMap::new(),
+            idle_workers: 0,
             opening: BTreeMap::new(),
             shards: BTreeMap::new(),
             coordinator: None,
@@ -104,7 +122,13 @@ impl Worker {
         }
         self.cx.now = now;
         let cx = &mut self.cx;
+        let input = match &mut self.cluster {
+            Some(cluster) => cluster.handle(input, cx),
+            None => Some(input),
+        };
+        let Some(input) = input else { return self.read_local_letters() };
         match input {
+            Input::Dialled { .. } => unreachable!("only a cluster dials"),
             Input::Connected { connection, service, local, peer } => {
                 self.front.connected(connection, service, local, peer, cx);
             }
@@ -133,11 +157,14 @@ impl Worker {
         self.cx.now = now;
         while !self.has_stopped() {
             self.front.turn(&mut self.cx);
+            let has_ticked = self.cluster.as_mut().is_some_and(|it| it.turn(&mut self.cx));
             self.read_local_letters();
             self.advance_phase();
-            if self.has_catalog && !self.has_stopped() {
-                self.shards.values_mut().for_each(|shard| shard.turn(&mut self.cx));
-                self.coordinator.iter_mut().for_each(|coordinator| coordinator.turn(&mut self.cx));
+            if let Err(fatal) = self.form() {
+                self.fail(fatal);
+            }
+            if !self.has_stopped() {
+                self.turn_shards(has_ticked);
             }
             if !self.cx.post.has_local() && !self.front.can_resume() {
                 break;
@@ -148,6 +175,7 @@ impl Worker {
             (self.has_catalog && self.cx.worker != FIRST_WORKER).then(|| self.cx.catalog.version());
         self.outputs
             .extend(self.cx.post.collect(version).map(|(to, mail)| Output::Mail { to, mail }));
+        self.cluster.iter_mut().for_each(|cluster| cluster.flush(&mut self.outputs));
         self.front.flush(&mut self.outputs);
         if let Phase::Stopping(result) = &self.phase {
             self.outputs.push_back(Output::Stopped(result.clone()));
@@ -171,7 +199,8 @@ impl Worker {
         };
         let shards = self.shards.values().filter(|_| self.has_catalog).map(Shard::deadline);
         let coordinator = self.coordinator.as_ref().and_then(Coordinator::deadline);
-        Moment::earliest(shards.chain([coordinator, self.front.deadline(), drained_by]))
+        let cluster = self.cluster.as_ref().and_then(Cluster::deadline);
+        Moment::earliest(shards.chain([cluster, coordinator, self.front.deadline(), drained_by]))
     }
 
     /// The bytes in this worker's buffers and caches, all of which [`Sizes`](crate::config::Sizes)
@@ -182,8 +211,19 @@ impl Worker {
             + self.shards.values().map(Shard::buffered_bytes).sum::<usize>()
     }
 
-    fn has_stopped(&self) -> bool {
-        matches!(self.phase, Phase::Stopping(_) | Phase::Stopped)
+    /// The cluster as this worker sees it.
+    pub fn survey(&self) -> crate::survey::Survey {
+        crate::cluster::survey(&self.cx)
+    }
+
+    fn turn_shards(&mut self, has_ticked: bool) {
+        self.pump();
+        if self.has_catalog {
+            self.tend_coordinator();
+            self.shards.values_mut().for_each(|shard| shard.turn(&mut self.cx));
+            self.speak(has_ticked);
+            self.reopen();
+        }
     }
 
     fn finish(&mut self, Finished { shard: number, task, outcome }: Finished) -> Result<(), Fatal> {
@@ -195,31 +235,19 @@ impl Worker {
             Mark::SyncFailureStops.hit();
             return Err(failure.clone().into());
         }
-        if let (Task::Boot, Some(boot)) = (task, &mut self.boot) {
-            if let Some((identity, files)) = boot.complete(outcome, &cx.config, &mut cx.disk)? {
-                let files = Arc::new(files);
-                cx.post.broadcast(|| Letter::Open(identity, files.clone()));
+        match (task, self.shards.get_mut(&number)) {
+            (Task::Boot, _) => self.continue_boot(outcome),
+            (_, None) => self.continue_opening(number, task, outcome),
+            (_, Some(shard)) => {
+                if shard.complete(task, outcome, cx)? == Written::Abandoned
+                    && let (CATALOG_SHARD, Some(coordinator), None) =
+                        (number, &mut self.coordinator, &self.cluster)
+                {
+                    coordinator.drop_uncommitted(shard.catalog(), cx);
+                }
+                Ok(())
             }
-        } else if let Some(shard) = self.shards.get_mut(&number) {
-            if shard.complete(task, outcome, cx)? == Written::Abandoned
-                && let (0, Some(coordinator)) = (number, &mut self.coordinator)
-            {
-                coordinator.drop_uncommitted(shard.catalog(), cx);
-            }
-        } else if let Some(opening) = self.opening.get_mut(&number)
-            && let Some(mut shard) = opening.complete(task, outcome, cx)?
-        {
-            if number == 0 {
-                self.coordinator = Some(Coordinator::new(shard.catalog(), cx));
-                cx.post.broadcast(|| Letter::Catalog(Box::new(shard.catalog().clone())));
-            }
-            if self.has_catalog {
-                shard.reconcile(cx);
-            }
-            self.opening.remove(&number);
-            self.shards.insert(number, shard);
         }
-        Ok(())
     }
 
     fn receive(&mut self, mail: Mail) {
@@ -250,43 +278,60 @@ impl Worker {
         }
         let cx = &mut self.cx;
         match letter {
-            Letter::Shard(number, op) => {
-                self.shards.get_mut(&number).expect("it has recovered").handle(op, cx)
-            }
-            Letter::Answer { slot, result } => self.front.answered(slot, result, cx),
-            Letter::Coordinator(op) => {
-                let (coordinator, shard) =
-                    self.coordinator.as_mut().zip(self.shards.get_mut(&0)).expect("it is here");
-                coordinator.handle(op, shard, cx);
-            }
+            Letter::Shard(number, op) => self.route_to_shard(number, op),
+            Letter::Answer { slot, result } => match &mut self.cluster {
+                Some(cluster) if is_forwarded(slot) => cluster.answer(slot, Some(result), cx),
+                _ => self.front.answered(slot, result, cx),
+            },
+            Letter::Coordinator(op) => self.route(Request::Coordinator(op), None),
             Letter::Push(connection, push) => self.front.push(connection, push, cx),
-            Letter::Disputes(group, disputes) if disputes.is_empty() => {
-                drop(cx.disputes.swap_remove(&group))
+            Letter::Forwarded(request, expects) => self.route(*request, Some(expects)),
+            Letter::PushAway(peer, push) => self.route(Request::Push(peer, *push), None),
+            Letter::Bounce(slot) => {
+                self.cluster.iter_mut().for_each(|it| it.answer(slot, None, cx))
             }
-            Letter::Disputes(group, disputes) => drop(cx.disputes.insert(group, disputes)),
-            Letter::Open(identity, files) => self.open(identity, &files),
+            Letter::ReleaseGuest(number, peer) => {
+                self.shards.get_mut(&number).into_iter().for_each(|it| it.release_held(peer, cx))
+            }
+            Letter::Heard(number, heard) => {
+                // A log that goes on growing would never settle.
+                let is_listening = self.has_catalog && self.phase != Phase::Settling;
+                if let Some(shard) = self.shards.get_mut(&number).filter(|_| is_listening) {
+                    shard.hear(heard.from, heard.gossip, heard.body, cx);
+                }
+            }
+            Letter::Report(report) => {
+                let now = cx.now.monotonic;
+                self.cluster_mut().report(*report, now)
+            }
+            Letter::View(view) => cx.cluster = view,
+            Letter::Disputes(news) => news.apply(&mut cx.disputes),
+            Letter::Spread(news) => self.cluster_mut().spread(news),
+            Letter::Open(identity, life, files) => {
+                (cx.life, cx.post.life) = (life, life);
+                self.open(*identity, files)
+            }
+            // A replica of the catalog that has started over goes through older versions again.
+            Letter::Catalog(catalog)
+                if self.has_catalog && catalog.version() <= cx.catalog.version() => {}
+            Letter::Changed(version, _) if version <= cx.catalog.version() => {}
             Letter::Catalog(catalog) => {
                 (cx.catalog, self.has_catalog) = (*catalog, true);
                 cx.retune();
                 self.shards.values_mut().for_each(|shard| shard.reconcile(cx));
+                cx.post.send(FIRST_WORKER, Letter::Seen(cx.worker, cx.catalog.version()));
             }
-            Letter::Changed(change) => self.follow(&change),
+            Letter::Changed(_, change) => self.follow(&change),
+            Letter::Seen(worker, version) => self.catalog_versions[usize::from(worker.0)] = version,
+            Letter::Idle => self.idle_workers += 1,
             Letter::Usage(shard, usage) => _ = cx.usage.insert(shard, usage),
             Letter::Drained => self.drained_workers += 1,
             Letter::Failed(fatal) => self.phase = Phase::Stopping(Err(fatal)),
         }
     }
 
-    fn open(&mut self, identity: Identity, files: &Listing) {
-        let cx = &mut self.cx;
-        let disk_budget_bytes = Budget::new(&cx.config, identity).total_bytes;
-        self.summary = Some(StoreSummary { shards: identity.shards, disk_budget_bytes });
-        cx.shape = identity.shape();
-        for shard in cx.shape.shards() {
-            if cx.post.host_of(shard) == cx.worker {
-                self.opening.insert(shard, Opening::start(shard, identity, files, cx));
-            }
-        }
+    fn cluster_mut(&mut self) -> &mut Cluster {
+        self.cluster.as_mut().expect("only a node of a cluster writes such letters")
     }
 
     fn follow(&mut self, change: &Change) {
@@ -305,43 +350,6 @@ impl Worker {
         {
             coordinator.topic_appeared(topic, cx);
         }
-        cx.post.ask_coordinator(CoordinatorOp::Seen(cx.worker, cx.catalog.version()));
-    }
-
-    fn begin_stop(&mut self) {
-        if matches!(self.phase, Phase::Starting | Phase::Serving) {
-            self.phase = Phase::Draining(self.cx.now.monotonic + DRAIN_TIMEOUT);
-            self.front.begin_stop(&mut self.cx);
-        }
-    }
-
-    fn advance_phase(&mut self) {
-        let cx = &mut self.cx;
-        match (&self.phase, self.summary) {
-            (Phase::Starting, Some(summary)) if self.has_catalog && cx.has_every_shard_opened() => {
-                self.outputs.push_back(Output::Ready(summary));
-                self.phase = Phase::Serving;
-            }
-            (Phase::Draining(until), _)
-                if self.front.is_drained() || *until <= cx.now.monotonic =>
-            {
-                self.front.close_all(cx);
-                cx.post.broadcast(|| Letter::Drained);
-                self.phase = Phase::Settling;
-            }
-            (Phase::Settling, _) if self.drained_workers == cx.config.workers => {
-                // Without the catalog no request was served, so there is nothing to finish.
-                let open = self.shards.values_mut().filter(|_| self.has_catalog);
-                if open.map(|shard| shard.settle(cx)).filter(|settled| !settled).count() == 0 {
-                    self.phase = Phase::Stopping(Ok(()));
-                }
-            }
-            _ => {}
-        }
-    }
-
-    fn fail(&mut self, fatal: Fatal) {
-        self.cx.post.broadcast(|| Letter::Failed(fatal.clone()));
-        self.phase = Phase::Stopping(Err(fatal));
+        cx.post.send(FIRST_WORKER, Letter::Seen(cx.worker, cx.catalog.version()));
     }
 }

@@ -29,7 +29,7 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 /// A bound port.
 pub(crate) struct Listener {
     socket: TcpListener,
-    service: Service,
+    pub(crate) service: Service,
     pub(crate) address: SocketAddr,
 }
 
@@ -58,6 +58,8 @@ pub(crate) struct Accepted {
     pub(crate) local: SocketAddr,
     pub(crate) peer: SocketAddr,
     pub(crate) seat: Seat,
+    /// The address that was dialled, if we made the connection.
+    pub(crate) dial: Option<Arc<str>>,
 }
 
 /// Counts as one of a worker's connections for as long as it lives.
@@ -97,7 +99,7 @@ impl Acceptor {
 
     /// Accepts until the broker is told to end, and then closes the ports.
     pub(crate) fn run(mut self, control: &Control) {
-        while control.order() == Order::Run {
+        while control.order() < Order::Stop {
             if let Err(error) = self.step() {
                 self.warn(format_args!("cannot accept connections: {error}"));
                 thread::sleep(PAUSE_AFTER_ERROR);
@@ -140,7 +142,7 @@ impl Acceptor {
         match prepare(&stream) {
             Ok(local) => {
                 let (local, peer) = (canonical(local), canonical(peer));
-                let accepted = Accepted { stream, service, local, peer, seat };
+                let accepted = Accepted { stream, service, local, peer, seat, dial: None };
                 self.outbox.post(worker, Letter::Connection(accepted));
             }
             Err(error) => tracing::debug!(%peer, %error, "a new connection broke"),
@@ -156,7 +158,7 @@ impl Acceptor {
     }
 }
 
-fn prepare(stream: &TcpStream) -> io::Result<SocketAddr> {
+pub(crate) fn prepare(stream: &TcpStream) -> io::Result<SocketAddr> {
     stream.set_nonblocking(true)?;
     stream.set_nodelay(true)?;
     stream.local_addr()
@@ -169,28 +171,33 @@ fn canonical(address: SocketAddr) -> SocketAddr {
 
 /// Gives each connection to the worker that has fewest.
 ///
-/// The two services are counted apart: clients open one connection to each in turn, so a single
+/// The services are counted apart: clients open one connection to each in turn, so a single
 /// count would give one worker all the busy ones.
 pub(crate) struct Dealer {
     name_server: Vec<Seat>,
     broker: Vec<Seat>,
+    peer: Vec<Seat>,
     limit: usize,
 }
 
 impl Dealer {
     pub(crate) fn new(workers: u16, limit: usize) -> Self {
         let seats = || (0..workers).map(|_| Seat::default()).collect();
-        Self { name_server: seats(), broker: seats(), limit }
+        Self { name_server: seats(), broker: seats(), peer: seats(), limit }
     }
 
     fn deal(&self, service: Service) -> Option<(usize, Seat)> {
         let taken = |seat: &Seat| Arc::strong_count(seat) - 1;
-        if self.name_server.iter().chain(&self.broker).map(taken).sum::<usize>() >= self.limit {
+        // Clients must not crowd the other nodes out. The core bounds how many of those there are.
+        if service != Service::Peer
+            && self.name_server.iter().chain(&self.broker).map(taken).sum::<usize>() >= self.limit
+        {
             return None;
         }
         let seats = match service {
             Service::NameServer => &self.name_server,
             Service::Broker => &self.broker,
+            Service::Peer => &self.peer,
         };
         let (worker, seat) = seats.iter().enumerate().min_by_key(|(_, seat)| taken(seat))?;
         Some((worker, seat.clone()))

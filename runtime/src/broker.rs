@@ -6,6 +6,7 @@ use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
+use gantry_core::config::{BROKER_PORT_STEP, CLUSTER_BROKERS};
 use gantry_core::{Config, Service, StoreSummary, WorkerId};
 
 use crate::acceptor::{self, Acceptor, Dealer, Listener};
@@ -75,6 +76,7 @@ pub struct Broker {
     pinned_cores: Vec<usize>,
     directory: Arc<Directory>,
     control: Arc<Control>,
+    stop: Order,
     recovered: mpsc::Receiver<StoreSummary>,
     summary: Option<StoreSummary>,
     threads: Vec<JoinHandle<Result<(), Error>>>,
@@ -101,7 +103,12 @@ impl Broker {
         let (announce, recovered) = mpsc::channel();
         let mut broker = Self {
             name_server_address: listeners[0].address,
-            broker_addresses: listeners[1..].iter().map(|listener| listener.address).collect(),
+            broker_addresses: listeners
+                .iter()
+                .filter(|it| it.service == Service::Broker)
+                .map(|listener| listener.address)
+                .collect(),
+            stop: if config.cluster.is_some() { Order::Leave } else { Order::Stop },
             pinned_cores: cores_to_pin(workers, pin_threads),
             directory,
             control: Arc::new(Control::new(wakers.collect())),
@@ -164,7 +171,7 @@ impl Broker {
 
     /// A handle with which any thread can stop the broker.
     pub fn stopper(&self) -> Stopper {
-        Stopper(self.control.clone())
+        Stopper(self.control.clone(), self.stop)
     }
 
     /// Where the name server listens: the address to give to clients.
@@ -172,7 +179,7 @@ impl Broker {
         self.name_server_address
     }
 
-    /// Where the broker listens: its port, then the VIP port if there is one.
+    /// Where the broker listens: each name's port, then its VIP port if it has one.
     pub fn broker_addresses(&self) -> &[SocketAddr] {
         &self.broker_addresses
     }
@@ -228,22 +235,29 @@ impl Drop for Broker {
 
 /// Stops a [`Broker`] from any thread.
 #[derive(Debug, Clone)]
-pub struct Stopper(Arc<Control>);
+pub struct Stopper(Arc<Control>, Order);
 
 impl Stopper {
-    /// Tells the broker to close its ports, make what it has accepted durable, and end.
+    /// Tells the broker to close its ports, make what it has accepted durable, and end. A node of a
+    /// cluster first passes its work on.
     pub fn stop(&self) {
-        self.0.give(Order::Stop);
+        self.0.give(self.1);
     }
 }
 
-/// The name server's listener, the broker's, and the VIP port's if there is one.
+/// The name server's listener, the first broker name's, and then the rest.
 fn bind(options: &Options) -> Result<Vec<Listener>, Error> {
-    let port = options.config.broker_port;
-    let vip = (port > 2).then(|| (port - 2, Service::Broker, "broker's VIP channel"));
-    [(options.namesrv_port, Service::NameServer, "name server"), (port, Service::Broker, "broker")]
+    let (first, cluster) = (options.config.broker_port, options.config.cluster.as_ref());
+    let names = 0..cluster.map_or(1, |_| CLUSTER_BROKERS.into());
+    let brokers = names.map(|place: u16| first + place * BROKER_PORT_STEP).flat_map(|port| {
+        let vip = (port > 2).then(|| (port - 2, Service::Broker, "broker's VIP channel"));
+        [(port, Service::Broker, "broker")].into_iter().chain(vip)
+    });
+    let for_peers = cluster.and_then(|cluster| cluster.own.rsplit_once(':')?.1.parse().ok());
+    [(options.namesrv_port, Service::NameServer, "name server")]
         .into_iter()
-        .chain(vip)
+        .chain(brokers)
+        .chain(for_peers.map(|port| (port, Service::Peer, "cluster's other nodes")))
         .map(|(port, service, purpose)| Listener::bind(options.listen, port, service, purpose))
         .collect()
 }

@@ -7,9 +7,11 @@ use std::task::Waker;
 use crate::sync::AtomicU8;
 
 /// What the threads should be doing. It only ever moves down this list.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Order {
     Run,
+    /// Stop, but accept connections until the workers have passed their work on to other nodes.
+    Leave,
     /// Finish what was accepted, together, and then end.
     Stop,
     /// End at once. A thread is gone, so an orderly stop might wait for it for ever.
@@ -29,7 +31,8 @@ impl Control {
     }
 
     pub(crate) fn order(&self) -> Order {
-        [Order::Run, Order::Stop, Order::Abort][usize::from(self.order.load(Ordering::Acquire))]
+        [Order::Run, Order::Leave, Order::Stop, Order::Abort]
+            [usize::from(self.order.load(Ordering::Acquire))]
     }
 
     pub(crate) fn give(&self, order: Order) {

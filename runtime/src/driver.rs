@@ -14,6 +14,7 @@ use self::clock::{Alarm, Clock};
 use self::connections::Connections;
 use crate::acceptor::Accepted;
 use crate::control::{Control, Order};
+use crate::dialer::Dialer;
 use crate::disk::{Backend, Directory, Disk};
 use crate::doorbell::Doorbell;
 use crate::mailbox::{Inbox, Outbox};
@@ -86,6 +87,7 @@ struct Driver<R: Runtime> {
     core: Worker,
     clock: Clock,
     connections: Connections<R::Socket>,
+    dialer: Dialer,
     disk: Box<dyn Disk>,
     disk_in_flight: usize,
     control: Arc<Control>,
@@ -124,6 +126,7 @@ impl<R: Runtime> Driver<R> {
             core: Worker::new(config, id, seed, clock.now()),
             clock,
             connections: Connections::new(bell.clone(), tls),
+            dialer: Dialer::new(bell.waker(None)),
             disk: R::disk(backend, directory, bell.waker(None))?,
             disk_in_flight: 0,
             control,
@@ -166,11 +169,19 @@ impl<R: Runtime> Driver<R> {
         for letter in self.letters.drain(..) {
             match letter {
                 Letter::Mail(mail) => self.inputs.push(Input::Mail(mail)),
-                Letter::Connection(_) if self.told_to_stop => {}
+                Letter::Connection(_) if self.control.order() >= Order::Stop => {}
                 Letter::Connection(accepted) => {
                     self.inputs.extend(self.connections.open(accepted, R::adopt));
                 }
             }
+        }
+        while let Some((ticket, result)) = self.dialer.finished() {
+            let opened = result.ok().and_then(|dialled| self.connections.open(dialled, R::adopt));
+            let connection = match opened {
+                Some(Input::Connected { connection, .. }) => Some(connection),
+                _ => None,
+            };
+            self.inputs.push(Input::Dialled { ticket, connection });
         }
         self.tokens.drain(..).for_each(|token| self.connections.wake(token));
         self.connections.write(&mut self.inputs);
@@ -178,7 +189,7 @@ impl<R: Runtime> Driver<R> {
             self.connections.read(&mut self.inputs);
         }
         self.connections.close_stalled_handshakes(&mut self.inputs);
-        if !self.told_to_stop && self.control.order() == Order::Stop {
+        if !self.told_to_stop && matches!(self.control.order(), Order::Leave | Order::Stop) {
             self.told_to_stop = true;
             self.inputs.push(Input::Stop);
         }
@@ -213,6 +224,7 @@ impl<R: Runtime> Driver<R> {
             Output::Pause(connection) => self.connections.pause(connection),
             Output::Resume(connection) => self.connections.resume(connection),
             Output::Close(connection) => self.connections.close(connection),
+            Output::Dial { ticket, address } => self.dialer.dial(ticket, address),
             Output::Disk { ticket, op } => {
                 self.disk_in_flight += 1;
                 self.disk.start(ticket, op);

@@ -7,6 +7,7 @@
 mod acceptor;
 mod broker;
 mod control;
+mod dialer;
 pub mod disk;
 mod doorbell;
 mod driver;

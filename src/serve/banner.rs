@@ -36,8 +36,14 @@ pub(super) fn render(
         ("budget", budget(config, store)),
         ("retention", settings.retention.to_string()),
     ];
-    let rows = rows.map(|(label, text)| format!("  {label:<12} {text}\n")).concat();
-    let Config { broker_name, cluster_name, .. } = config;
+    let cluster = config
+        .cluster
+        .as_ref()
+        .map(|it| ("cluster", format!("{} of {}", it.own, list(&it.members))));
+    let rows = rows.into_iter().chain(cluster);
+    let rows: String = rows.map(|(label, text)| format!("  {label:<12} {text}\n")).collect();
+    let names = config.broker_names().take(if config.cluster.is_some() { usize::MAX } else { 1 });
+    let (broker_name, cluster_name) = (list(&Vec::from_iter(names)), &config.cluster_name);
     let version = env!("CARGO_PKG_VERSION");
     let target = if name_server.ip().is_unspecified() {
         format!("port {} of this machine", name_server.port())

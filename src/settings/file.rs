@@ -55,8 +55,13 @@ fn entry(key: &str, value: &DeValue<'_>) -> Result<(String, String), String> {
             .map_err(|_| format!("the value of {key:?} is too large"))?
             .to_string(),
         DeValue::Table(_) => return Err(format!("{key:?} is a section, and the file has none")),
+        DeValue::Array(items) if items.iter().all(|item| item.get_ref().is_str()) => {
+            items.iter().filter_map(|item| item.get_ref().as_str()).collect::<Vec<_>>().join(",")
+        }
         DeValue::Array(_) | DeValue::Datetime(_) => {
-            return Err(format!("{key:?} must be a string, a number, true or false"));
+            return Err(format!(
+                "{key:?} must be a string, a list of strings, a number, true or false"
+            ));
         }
     };
     if !declared().get_arguments().any(|setting| setting.get_long() == Some(&name)) {

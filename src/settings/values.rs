@@ -90,7 +90,7 @@ fn write_whole(
 
 /// A host and perhaps a port, such as `mq.example.com`, `10.0.0.5:10911` or `[fd00::5]:10911`.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct Endpoint {
+pub(crate) struct Endpoint {
     host: String,
     port: Option<u16>,
 }
@@ -120,6 +120,14 @@ fn is_host_name(text: &str) -> bool {
 }
 
 impl Endpoint {
+    /// As `HOST:PORT`, the same however it was typed.
+    pub(crate) fn with_port(&self, unless_given: u16) -> String {
+        let port = self.port.unwrap_or(unless_given);
+        match self.host.parse() {
+            Ok(ip) => SocketAddr::new(ip, port).to_string(),
+            Err(_) => format!("{}:{port}", self.host.to_lowercase()),
+        }
+    }
     /// Looks the host up, preferring IPv4, which every client can read in a message id.
     pub(super) fn resolve(&self, broker_port: u16) -> anyhow::Result<Advertise> {
         let (host, port) = (self.host.clone(), self.port.unwrap_or(broker_port));

@@ -4,6 +4,7 @@
 mod growth;
 pub(crate) mod names;
 mod policy;
+mod roster;
 mod settings;
 mod shape;
 mod tuning;
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use growth::Growth;
 pub(crate) use policy::Policy;
+pub(crate) use roster::Roster;
 pub(crate) use settings::{Attributes, GroupSettings, TopicSettings};
 pub(crate) use tuning::{PERMISSION_KEY, Tuning};
 
@@ -101,6 +103,7 @@ pub(crate) enum Change {
         subscription: Arc<Subscription>,
     },
     User(UserChange),
+    Roster(Arc<Roster>),
     Tune(Arc<Tuning>),
     PutValue((String, String), Option<String>),
 }
@@ -127,6 +130,8 @@ pub(crate) struct Catalog {
     /// What tools keep in the name server, by namespace and key.
     #[serde(default)]
     values: Map<(String, String), String>,
+    #[serde(default)]
+    roster: Arc<Roster>,
 }
 
 impl Catalog {
@@ -137,6 +142,10 @@ impl Catalog {
     #[inline]
     pub(crate) fn tuning(&self) -> &Tuning {
         &self.tuning
+    }
+
+    pub(crate) fn roster(&self) -> &Roster {
+        &self.roster
     }
 
     pub(crate) fn values(&self) -> &Map<(String, String), String> {
@@ -279,6 +288,7 @@ impl Catalog {
                     !groups.is_empty()
                 });
             }
+            Change::Roster(roster) => self.roster = roster.clone(),
             Change::Tune(tuning) => self.tuning = tuning.clone(),
             Change::PutValue(key, Some(value)) => {
                 _ = self.values.insert(key.clone(), value.clone())

@@ -9,20 +9,56 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::Map;
-use crate::catalog::names;
+use crate::catalog::{GroupId, names};
 use crate::filter::Filter;
 use crate::operation::{Client, Interest, Membership, Peer, Quoted};
 
 /// By the topic's name.
 pub(crate) type Disputes = Map<String, Arc<Dispute>>;
 
-/// A topic for which a group's members have different filters.
+/// What the coordinator tells every worker.
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
+pub(crate) enum DisputeNews {
+    Of(GroupId, Arc<Disputes>),
+    All(Map<GroupId, Arc<Disputes>>),
+}
+
+impl DisputeNews {
+    pub(crate) fn apply(self, known: &mut Map<GroupId, Arc<Disputes>>) {
+        match self {
+            Self::Of(group, disputes) if disputes.is_empty() => drop(known.swap_remove(&group)),
+            Self::Of(group, disputes) => drop(known.insert(group, disputes)),
+            Self::All(all) => *known = all,
+        }
+    }
+}
+
+/// What a group's members want of a topic. Even if they agree, a reader may not: its heartbeat can be
+/// half a minute behind its pulls.
 #[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Dispute {
     /// Each filter, with a client that has it.
     pub(crate) filters: Vec<(Filter, Arc<str>)>,
     /// The members that are to give up their queues.
-    pub(crate) displaced: BTreeSet<Peer>,
+    displaced: Arc<BTreeSet<Peer>>,
+    members: Arc<BTreeSet<Peer>>,
+}
+
+impl Dispute {
+    /// Whether this reader could pass over something that a member wants.
+    pub(crate) fn concerns(&self, reader: Peer, filter: &Filter) -> bool {
+        match &self.filters[..] {
+            [(agreed, _)] => !self.members.contains(&reader) && !filter.covers(agreed),
+            _ => true,
+        }
+    }
+
+    /// Whether this reader is to give up its queues, or will be once it is a member.
+    pub(crate) fn displaces(&self, reader: Peer, filter: &Filter) -> bool {
+        let is_outdone =
+            || self.filters.iter().any(|(other, _)| other != filter && other.covers(filter));
+        self.displaced.contains(&reader) || !self.members.contains(&reader) && is_outdone()
+    }
 }
 
 pub(super) type Seat<'a> = (Peer, &'a Client, &'a Membership);
@@ -91,7 +127,7 @@ impl<'a> Factions<'a> {
 
     pub(super) fn disputes(&self) -> Disputes {
         let mut filters = BTreeMap::<&str, Vec<(Filter, Arc<str>)>>::new();
-        for faction in self.0.iter().filter(|_| self.0.len() > 1) {
+        for faction in &self.0 {
             for interest in &faction.interests {
                 let known = filters.entry(&interest.topic).or_default();
                 if known.iter().all(|(filter, _)| *filter != interest.filter) {
@@ -104,12 +140,14 @@ impl<'a> Factions<'a> {
             .iter()
             .filter(|faction| faction.is_displaced)
             .flat_map(|faction| &faction.members);
-        let displaced: BTreeSet<_> = displaced.map(|(peer, _)| *peer).collect();
-        let disputed = filters.into_iter().filter(|(_, filters)| filters.len() > 1);
-        disputed
-            .map(|(topic, filters)| {
-                (topic.into(), Arc::new(Dispute { filters, displaced: displaced.clone() }))
-            })
+        let displaced: Arc<BTreeSet<_>> = Arc::new(displaced.map(|(peer, _)| *peer).collect());
+        let members = self.0.iter().flat_map(|faction| &faction.members);
+        let members: Arc<BTreeSet<_>> = Arc::new(members.map(|(peer, _)| *peer).collect());
+        let dispute =
+            |filters| Dispute { filters, displaced: displaced.clone(), members: members.clone() };
+        filters
+            .into_iter()
+            .map(|(topic, filters)| (topic.into(), Arc::new(dispute(filters))))
             .collect()
     }
 

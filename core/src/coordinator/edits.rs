@@ -21,6 +21,16 @@ impl Editor<'_> {
     pub(super) fn edit(&mut self, edit: Edit) -> Result<(), Refusal> {
         match edit {
             Edit::EnsureTopic(broker, name, settings) => self.ensure_topic(broker, &name, settings),
+            Edit::Sync => Ok(()),
+            Edit::Seat(..) if !self.cx.shape.is_cluster() => Err(Refusal::Unsupported(
+                "this is a single node; to grow it, start it and two empty ones with --cluster"
+                    .into(),
+            )),
+            Edit::Seat(address, is_member) => {
+                let roster = self.catalog.roster().edited(&address, is_member)?;
+                self.log(Change::Roster(Arc::new(roster)));
+                Ok(())
+            }
             Edit::Tune(tune) => self.tune(tune),
             Edit::EnsureGroup(name) => self.ensure_group(&name).map(drop),
             Edit::PutTopic(broker, name, edits) => self.edit_topic(broker, &name, &edits),

@@ -5,16 +5,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::disputes::Factions;
+use super::disputes::{DisputeNews, Disputes, Factions};
 use crate::Moment;
 use crate::catalog::GroupId;
 use crate::context::Context;
 use crate::mail::Letter;
-use crate::operation::{Answer, Caller, Client, Description, Membership, Peer, Push, Refusal};
+use crate::operation::{
+    Answer, Caller, Client, CoordinatorOp, Description, Membership, Peer, Push, Refusal,
+};
 use crate::probe::Mark;
 
 /// Four missed heartbeats.
-const MEMBER_TIMEOUT: Duration = Duration::from_secs(120);
+pub(crate) const MEMBER_TIMEOUT: Duration = Duration::from_secs(120);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Changes this close together, as when a deployment starts, cause one rebalance.
@@ -36,8 +38,9 @@ pub(super) struct Members {
     notices: BTreeSet<(Moment, GroupId)>,
     /// Groups whose notice of a change in members is on its way.
     changed: BTreeSet<GroupId>,
-    /// Groups whose disputes the workers have been told of.
-    disputed: BTreeSet<GroupId>,
+    disputes: BTreeMap<GroupId, Arc<Disputes>>,
+    /// False while a new coordinator knows only some members. Workers keep what the last one said.
+    is_publishing: bool,
     sweep_at: Moment,
     grace_until: Moment,
     /// Who waits for an empty group to get a member.
@@ -61,12 +64,13 @@ impl Member {
 }
 
 impl Members {
-    pub(super) fn new(now: Moment) -> Self {
+    pub(super) fn new(now: Moment, is_publishing: bool) -> Self {
         Self {
             groups: BTreeMap::new(),
             notices: BTreeSet::new(),
             changed: BTreeSet::new(),
-            disputed: BTreeSet::new(),
+            disputes: BTreeMap::new(),
+            is_publishing,
             sweep_at: now,
             grace_until: now + RESTART_GRACE,
             asking: Vec::new(),
@@ -142,6 +146,23 @@ impl Members {
         self.notices.insert((at, group));
     }
 
+    pub(super) fn all_disputes(&self) -> DisputeNews {
+        DisputeNews::All(self.disputes.clone().into_iter().collect())
+    }
+
+    pub(super) fn start_publishing(&mut self, cx: &mut Context) {
+        self.is_publishing = true;
+        cx.post.broadcast(|| Letter::Disputes(self.all_disputes()));
+    }
+
+    pub(super) fn into_unanswered(self) -> impl Iterator<Item = CoordinatorOp> {
+        self.asking.into_iter().map(|(group, caller)| CoordinatorOp::Members {
+            caller,
+            group,
+            wait: true,
+        })
+    }
+
     pub(super) fn topic_appeared(&mut self, group: GroupId, now: Moment) {
         if self.groups.contains_key(&group) {
             Mark::TopicAfterConsumer.hit();
@@ -192,9 +213,16 @@ impl Members {
     fn members_changed(&mut self, group: GroupId, cx: &mut Context) {
         // At once, and not with the notice: no pull may pass over what the newcomer wants.
         let disputes = Arc::new(self.factions(group).disputes());
-        if self.disputed.remove(&group) || !disputes.is_empty() {
-            self.disputed.extend((!disputes.is_empty()).then_some(group));
-            cx.post.broadcast(|| Letter::Disputes(group, disputes.clone()));
+        let old = match disputes.is_empty() {
+            true => self.disputes.remove(&group),
+            false => self.disputes.insert(group, disputes.clone()),
+        };
+        if self.is_publishing && (old.is_some() || !disputes.is_empty()) {
+            let news = DisputeNews::Of(group, disputes);
+            cx.post.broadcast(|| Letter::Disputes(news.clone()));
+            if cx.shape.is_cluster() {
+                cx.post.send(cx.worker, Letter::Spread(news));
+            }
         }
         if self.changed.insert(group) {
             self.notices.insert((cx.now.monotonic + COALESCE, group));

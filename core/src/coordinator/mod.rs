@@ -7,20 +7,24 @@ mod clients;
 mod disputes;
 mod edits;
 mod members;
+mod nodes;
 mod roles;
 mod tuning;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-pub(crate) use disputes::{Dispute, Disputes};
+pub(crate) use disputes::{Dispute, DisputeNews, Disputes};
+pub(crate) use members::MEMBER_TIMEOUT;
 use rand::seq::IndexedRandom;
+pub(crate) use roles::MAX_ROLES_PER_PEER;
 
 use self::edits::Editor;
 use self::members::Members;
 use self::roles::Roles;
 use crate::Moment;
 use crate::catalog::{Catalog, Topic, TopicSettings};
+use crate::cluster::Request;
 use crate::context::Context;
 use crate::operation::{
     Answer, Append, Caller, Client, CoordinatorOp, Edit, Heartbeat, Origin, Peer, Push, Quoted,
@@ -32,8 +36,13 @@ use crate::shard::Shard;
 pub(crate) struct Coordinator {
     /// The catalog with every change that has been logged, committed or not.
     decided: Catalog,
-    /// The version that each worker has reached.
-    seen: Vec<u64>,
+    /// The term of the catalog's shard in which it serves.
+    term: u64,
+    /// The version that every worker has reached, on every node that keeps up.
+    everywhere: u64,
+    /// Until when a new coordinator waits for the nodes to rejoin, and what has been asked meanwhile.
+    gathering: Option<(Moment, Vec<CoordinatorOp>)>,
+    lives: nodes::Lives,
     /// In order of version.
     waiting: VecDeque<Waiting>,
     roles: Roles,
@@ -68,18 +77,27 @@ enum Then {
 }
 
 impl Coordinator {
-    pub(crate) fn new(catalog: &Catalog, cx: &Context) -> Self {
+    pub(crate) fn new(catalog: &Catalog, term: u64, cx: &Context) -> Self {
+        let is_cluster = cx.shape.is_cluster();
         Self {
             decided: catalog.clone(),
-            seen: vec![catalog.version(); cx.config.workers.into()],
+            term,
+            everywhere: 0,
+            gathering: is_cluster.then(|| (cx.now.monotonic + nodes::GATHERING, Vec::new())),
+            lives: nodes::Lives::default(),
             waiting: VecDeque::new(),
             roles: Roles::default(),
             clients: BTreeMap::new(),
-            members: Members::new(cx.now.monotonic),
+            members: Members::new(cx.now.monotonic, !is_cluster),
         }
     }
 
     pub(crate) fn handle(&mut self, op: CoordinatorOp, shard: &mut Shard, cx: &mut Context) {
+        if let Some((_, asked)) =
+            self.gathering.as_mut().filter(|_| !matches!(op, CoordinatorOp::Rejoin(..)))
+        {
+            return asked.push(op);
+        }
         let mut editor = Editor { catalog: &mut self.decided, shard, cx };
         match op {
             CoordinatorOp::Edit(caller, edit) => {
@@ -138,7 +156,7 @@ impl Coordinator {
                     ),
                 }
             }
-            CoordinatorOp::Seen(worker, version) => self.seen[usize::from(worker.0)] = version,
+            CoordinatorOp::Rejoin(life, present) => self.rejoin(life, present, cx),
         }
         self.release(cx);
     }
@@ -165,7 +183,52 @@ impl Coordinator {
         self.release(cx);
     }
 
-    pub(crate) fn turn(&mut self, cx: &mut Context) {
+    /// Ends its term, in which the catalog got as far as the version `committed`.
+    pub(crate) fn resign(mut self, committed: u64, cx: &mut Context) {
+        for Waiting { version, result, then } in std::mem::take(&mut self.waiting) {
+            let result = if version <= committed { result } else { Err(Refusal::leader_changed()) };
+            match then {
+                Then::Join { caller, .. } => cx.post.answer(caller, result.map(|()| Answer::Done)),
+                then => self.go_on(then, result, cx),
+            }
+        }
+        let gathered = self.gathering.into_iter().flat_map(|(_, asked)| asked);
+        // The rest is about connections, which the next coordinator hears of anyway.
+        for mut op in gathered.chain(self.members.into_unanswered()) {
+            if op.caller_mut().is_some() {
+                cx.post.redirect(Request::Coordinator(op));
+            }
+        }
+    }
+
+    pub(crate) fn term(&self) -> u64 {
+        self.term
+    }
+
+    pub(crate) fn has_gathered(&self) -> bool {
+        self.gathering.is_none()
+    }
+
+    pub(crate) fn all_disputes(&self) -> DisputeNews {
+        self.members.all_disputes()
+    }
+
+    /// Takes what was asked while the nodes rejoined, once they have. The shard must be serving.
+    pub(crate) fn end_gathering(&mut self, shard: &mut Shard, cx: &mut Context) {
+        let is_over = |(until, _): &mut (Moment, _)| {
+            *until <= cx.now.monotonic || self.lives.are_all_here(cx)
+        };
+        if let Some((_, asked)) = self.gathering.take_if(is_over) {
+            self.members.start_publishing(cx);
+            asked.into_iter().for_each(|op| self.handle(op, shard, cx));
+        }
+    }
+
+    /// `everywhere` is the version that every worker has reached, on every node that keeps up.
+    pub(crate) fn turn(&mut self, everywhere: u64, cx: &mut Context) {
+        self.everywhere = everywhere;
+        self.release(cx);
+        self.sweep_lives(cx);
         self.members.turn(cx);
     }
 
@@ -197,24 +260,25 @@ impl Coordinator {
     }
 
     fn release(&mut self, cx: &mut Context) {
-        let everywhere = self.seen.iter().copied().min().unwrap_or(0);
         while let Some(Waiting { result, then, .. }) =
-            self.waiting.pop_front_if(|waiting| waiting.version <= everywhere)
+            self.waiting.pop_front_if(|waiting| waiting.version <= self.everywhere)
         {
-            match (then, result) {
-                (Then::Answer(caller), result) => {
-                    cx.post.answer(caller, result.map(|()| Answer::Done))
-                }
-                (Then::Join { caller, heartbeat, left }, result) => {
-                    self.join(caller.peer, *heartbeat, &left, cx);
-                    cx.post.answer(caller, result.map(|()| Answer::Done));
-                }
-                (Then::Append { origin, topic, queues, append }, Ok(())) => {
-                    cx.append_to_group_topic(origin, topic, queues, *append)
-                }
-                (Then::Append { origin, .. }, Err(refusal)) => {
-                    cx.post.answer_origin(origin, Err(refusal))
-                }
+            self.go_on(then, result, cx);
+        }
+    }
+
+    fn go_on(&mut self, then: Then, result: Result<(), Refusal>, cx: &mut Context) {
+        match (then, result) {
+            (Then::Answer(caller), result) => cx.post.answer(caller, result.map(|()| Answer::Done)),
+            (Then::Join { caller, heartbeat, left }, result) => {
+                self.join(caller.peer, *heartbeat, &left, cx);
+                cx.post.answer(caller, result.map(|()| Answer::Done));
+            }
+            (Then::Append { origin, topic, queues, append }, Ok(())) => {
+                cx.append_to_group_topic(origin, topic, queues, *append)
+            }
+            (Then::Append { origin, .. }, Err(refusal)) => {
+                cx.post.answer_origin(origin, Err(refusal))
             }
         }
     }

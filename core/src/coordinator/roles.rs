@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::operation::{Peer, Role};
 
 /// As many as one heartbeat may name.
-const MAX_ROLES_PER_PEER: usize = 40_000;
+pub(crate) const MAX_ROLES_PER_PEER: usize = 40_000;
 
 #[derive(Debug, Default)]
 pub(super) struct Roles {
@@ -29,7 +29,11 @@ impl Roles {
     pub(super) fn remove(&mut self, peer: Peer, only: Option<&Role>) -> Vec<Role> {
         let removed: Vec<_> = match only {
             Some(role) => {
-                self.by_peer.get_mut(&peer).and_then(|roles| roles.take(role)).into_iter().collect()
+                let taken = self.by_peer.get_mut(&peer).and_then(|roles| roles.take(role));
+                if self.by_peer.get(&peer).is_some_and(BTreeSet::is_empty) {
+                    self.by_peer.remove(&peer);
+                }
+                taken.into_iter().collect()
             }
             None => self.by_peer.remove(&peer).into_iter().flatten().collect(),
         };

@@ -66,8 +66,12 @@ impl Exchange<'_> {
                 self.connection.calls.answered(self.frame, self.cx);
                 Ok(())
             }
-            Some(refusal) => Err(refusal.into()),
+            Some(refusal) => {
+                self.connection.has_synced = false;
+                Err(refusal.into())
+            }
             None if self.requests.stopping => Err(Refusal::stopping().into()),
+            None if !self.is_in_touch() => Err(self.edit_first(Edit::Sync)),
             None => self.dispatch(),
         };
         match handled {

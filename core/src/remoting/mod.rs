@@ -6,6 +6,7 @@
 
 mod access;
 mod admin;
+mod cluster;
 mod consumers;
 mod exchange;
 mod inbox;
@@ -100,6 +101,8 @@ struct Connection {
     stall: Option<Stall>,
     /// The answer to the request at the head of the inbox, if what it waited for was refused.
     verdict: Option<Refusal>,
+    /// That request has waited for the catalog to be brought up to date.
+    has_synced: bool,
     subscriptions: Subscriptions,
     calls: Calls,
     /// The last role that a send showed it to have.
@@ -158,6 +161,7 @@ impl Front {
             deferred: VecDeque::new(),
             stall: None,
             verdict: None,
+            has_synced: false,
             subscriptions: Subscriptions::default(),
             calls: Calls::default(),
             introduced: None,
@@ -309,6 +313,10 @@ impl Front {
             connection.refuse_parked(Some(&Refusal::stopping()));
             connection.note_change(*id, &mut self.changed, cx);
         }
+    }
+
+    pub(crate) fn has_broker_clients(&self) -> bool {
+        self.connections.values().any(|connection| connection.service == Service::Broker)
     }
 
     pub(crate) fn is_drained(&self) -> bool {

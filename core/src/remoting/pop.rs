@@ -197,15 +197,19 @@ impl Exchange<'_> {
     /// Never an error for a sound request: after one, a Java consumer stops asking for good.
     pub(super) fn query_assignment(&mut self) -> Handled {
         let request: AssignmentRequest = self.body()?;
-        let placements = self.cx.placements(&request.topic);
+        let ours = self.cx.placements(&request.topic).into_iter();
+        let ours = ours.map(|(broker, settings)| (self.cx.broker_name(broker), settings));
+        let foreign = self.cx.foreign_placements(&request.topic).into_iter();
+        let mut placements: Vec<_> =
+            ours.chain(foreign.map(|(it, settings)| (it.name.as_str(), settings))).collect();
+        placements.sort_by_key(|(broker, _)| *broker);
         if placements.is_empty() {
             return self.succeed(&assignments(None, "PULL"));
         }
         let queues_of = |ids: fn(u16) -> std::ops::Range<i32>| -> Vec<_> {
             let of_each = placements.iter().flat_map(|(broker, settings)| {
                 ids(settings.read_queue_nums).map(|queue_id| {
-                    let (topic, broker_name) =
-                        (request.topic.clone(), self.cx.broker_name(*broker).into());
+                    let (topic, broker_name) = (request.topic.clone(), broker.to_string());
                     Arc::new(MessageQueue { topic, broker_name, queue_id })
                 })
             });

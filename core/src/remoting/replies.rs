@@ -108,7 +108,8 @@ impl Connection {
     pub(super) fn refuse(&mut self, head: Head, refusal: &Refusal, stopping: bool) {
         let is_transient = matches!(refusal, Refusal::Unavailable(_));
         let misread = match head.code {
-            request::QUERY_OFFSET | request::CONSUMER_LIST => is_transient,
+            // Only then do they try another name server.
+            request::ROUTE | request::QUERY_OFFSET | request::CONSUMER_LIST => is_transient,
             request::SEND_BACK => is_transient || head.language == Language::Go,
             _ => false,
         };

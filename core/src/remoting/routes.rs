@@ -1,6 +1,6 @@
 //! The name server: where topics are, and what the cluster consists of.
 
-use std::net::SocketAddr;
+use std::net::IpAddr;
 
 use serde_json::json;
 
@@ -16,15 +16,22 @@ impl Exchange<'_> {
     pub(super) fn route(&mut self) -> Handled {
         let topic = self.frame.text("topic")?;
         let mut route = Route::default();
-        for (broker, settings) in self.cx.placements(&topic) {
-            route.broker_datas.push(self.broker_data(broker));
+        let ours = self.cx.placements(&topic).into_iter().map(|(broker, settings)| {
+            let perm = self.cx.catalog.tuning().routed(broker, settings.perm);
+            (self.broker_data(broker), TopicSettings { perm, ..settings })
+        });
+        let foreign = self.cx.foreign_placements(&topic).into_iter();
+        let foreign =
+            foreign.map(|(it, settings)| (self.listed(&it.name, it.addresses.clone()), settings));
+        for (broker, settings) in ours.chain(foreign) {
             route.queue_datas.push(QueueData {
-                broker_name: self.cx.broker_name(broker).into(),
-                perm: self.cx.catalog.tuning().routed(broker, settings.perm),
+                broker_name: broker.broker_name.clone(),
+                perm: settings.perm,
                 read_queue_nums: settings.read_queue_nums,
                 write_queue_nums: settings.write_queue_nums,
                 topic_sys_flag: settings.topic_sys_flag,
             });
+            route.broker_datas.push(broker);
         }
         if route.queue_datas.is_empty() {
             return Err(Refusal::no_topic(&topic).into());
@@ -45,9 +52,12 @@ impl Exchange<'_> {
             broker_addr_table: crate::Map<&'a str, BrokerData>,
             cluster_addr_table: serde_json::Value,
         }
-        let brokers = self.cx.shape.brokers();
-        let table: crate::Map<_, _> =
-            brokers.map(|broker| (self.cx.broker_name(broker), self.broker_data(broker))).collect();
+        let ours =
+            self.cx.shape.brokers().map(|it| (self.cx.broker_name(it), self.broker_data(it)));
+        let foreign = self.cx.cluster.other_sets.iter().flat_map(|set| &set.brokers);
+        let foreign =
+            foreign.map(|it| (it.name.as_str(), self.listed(&it.name, it.addresses.clone())));
+        let table: crate::Map<_, _> = ours.chain(foreign).collect();
         let names: Vec<_> = table.keys().collect();
         let json = body::to_json_with_bare_keys(&Cluster {
             cluster_addr_table: json!({ &self.cx.config.cluster_name: names }),
@@ -57,7 +67,8 @@ impl Exchange<'_> {
     }
 
     pub(super) fn list_topics(&mut self) -> Handled {
-        let topics: Vec<_> = self.cx.catalog.topic_names().collect();
+        let foreign = self.cx.cluster.other_sets.iter().flat_map(|set| set.topic_names());
+        let topics: crate::Set<_> = self.cx.catalog.topic_names().chain(foreign).collect();
         self.succeed(&body::to_json(&json!({ "topicList": topics })))
     }
 
@@ -82,19 +93,21 @@ impl Exchange<'_> {
     }
 
     fn broker_data(&self, broker: BrokerId) -> BrokerData {
-        let (config, store_host) = (&self.cx.config, self.connection.store_host);
-        let port = broker.port(store_host.port());
-        let name = config
-            .advertise
-            .as_ref()
-            .filter(|address| address.host.parse::<std::net::IpAddr>().is_err());
-        let address = name.map_or(SocketAddr::new(store_host.ip(), port).to_string(), |name| {
-            format!("{}:{port}", name.host)
-        });
+        let (public, store_host) = (self.cx.config.advertise.as_ref(), self.connection.store_host);
+        let name = public.map(|public| &public.host).filter(|host| host.parse::<IpAddr>().is_err());
+        let host = name.cloned().unwrap_or_else(|| store_host.ip().to_string());
+        self.listed(
+            self.cx.broker_name(broker),
+            self.cx.addresses_of(broker, &host, store_host.port()),
+        )
+    }
+
+    /// Clients send only to the first address, whose id is 0.
+    fn listed(&self, name: &str, addresses: Vec<String>) -> BrokerData {
         BrokerData {
-            broker_addrs: [(0, address)].into(),
-            broker_name: self.cx.broker_name(broker).into(),
-            cluster: config.cluster_name.clone(),
+            broker_addrs: (0..).zip(addresses).collect(),
+            broker_name: name.into(),
+            cluster: self.cx.config.cluster_name.clone(),
         }
     }
 }

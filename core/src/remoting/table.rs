@@ -98,6 +98,8 @@ requests! {
     // RocketMQ's name server checks nothing, so not every client signs this.
     NameServer, ROUTE => route, [Anyone];
     NameServer, CLUSTER_INFO => cluster_info, [User];
+    NameServer, CLUSTER_STATUS => cluster_status, [Cluster(Get)];
+    NameServer, ADD_NODE | REMOVE_NODE => edit_cluster, [Administrator];
     NameServer, TOPIC_LIST => list_topics, [Cluster(List)];
     NameServer, DELETE_ROUTE => delete_route, [Topic(Delete, "topic")];
     NameServer, SYSTEM_TOPICS => list_system_topics, [User];

@@ -25,10 +25,35 @@ pub(super) struct Clock {
 impl Clock {
     /// It never resumes before it stopped, as it would on a machine that boots with an old time.
     /// Every timer, new ones too, would then be late by the difference.
-    pub(super) fn resume(applied: &Applied, now: Now) -> Self {
-        let stopped_ms = applied.state.clock_ms.max(applied.archive.fired().due_ms);
-        let skew_ms = applied.state.clock_skew_ms.max(stopped_ms - now.wall_ms);
-        Self { anchor_ms: anchor_ms(now), skew_ms }
+    ///
+    /// With the time that was `heard` from other nodes, this node's wall clock plays no part.
+    pub(super) fn resume(applied: &Applied, heard: Option<i64>, now: Now) -> Self {
+        let trusted = || applied.state.clock_ms.max(now.wall_ms + applied.state.clock_skew_ms);
+        let clock_ms = heard.unwrap_or_else(trusted).max(applied.archive.fired().due_ms);
+        Self { anchor_ms: anchor_ms(now), skew_ms: clock_ms - now.wall_ms }
+    }
+
+    /// The time, whatever step the wall clock has made since the last was logged.
+    pub(super) fn reading(&self, now: Now) -> i64 {
+        now.monotonic.elapsed().as_millis() as i64 + self.anchor_ms + self.skew_ms
+    }
+}
+
+/// The shard's clock as a follower keeps it: never ahead, since every report is late by its way.
+#[derive(Debug, Default)]
+pub(super) struct HeardClock(Option<(i64, Moment)>);
+
+impl HeardClock {
+    pub(super) fn hear(&mut self, clock_ms: i64, now: Moment) {
+        // What was heard before counts a little slow, or a node with a fast clock would drift ahead.
+        let old = self.0.map(|(old_ms, at)| old_ms + ((now - at).as_millis() * 99 / 100) as i64);
+        if old.is_none_or(|old| old <= clock_ms) {
+            self.0 = Some((clock_ms, now));
+        }
+    }
+
+    pub(super) fn reading(&self, now: Moment) -> Option<i64> {
+        self.0.map(|(clock_ms, at)| clock_ms + (now - at).as_millis() as i64 - 1)
     }
 }
 

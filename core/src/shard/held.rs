@@ -38,6 +38,10 @@ impl Held {
         self.by_deadline.insert((until, caller));
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.by_caller.len()
+    }
+
     pub(super) fn deadline(&self) -> Option<Moment> {
         self.by_deadline.first().map(|(until, _)| *until)
     }

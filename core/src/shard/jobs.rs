@@ -15,7 +15,9 @@ use crate::access::Principal;
 use crate::catalog::TopicId;
 use crate::context::Context;
 use crate::figures::{Consultation, Question};
-use crate::operation::{Answer, Caller, CoordinatorOp, Peer, RecallTimer, Refusal, SendBack};
+use crate::operation::{
+    Answer, Caller, CoordinatorOp, Peer, RecallTimer, Refusal, SendBack, ShardOp,
+};
 use crate::probe::{Bug, Mark};
 use crate::store::{Load, QueueKey, Stored, Waiter};
 use crate::{Map, Moment};
@@ -62,6 +64,36 @@ pub(super) enum Next {
     Commit(Answer),
     /// Wait for the queue to change, but no longer than this.
     Hold(QueueKey, Moment),
+}
+
+impl Jobs {
+    pub(super) fn are_all_held(&self) -> bool {
+        self.waiting.len() == self.held.len()
+    }
+}
+
+impl Job {
+    fn caller(&self) -> Option<Caller> {
+        use Purpose::*;
+        match self {
+            Self::Pull(caller, _)
+            | Self::Pop(caller, _)
+            | Self::Inspect(caller, _)
+            | Self::Search(caller, _)
+            | Self::Survey(caller, _)
+            | Self::Reset(caller, _)
+            | Self::Load(
+                _,
+                _,
+                View(caller, ..)
+                | SendBack(caller, _)
+                | Recall(caller, _)
+                | Commit(caller)
+                | Hand(caller, _),
+            ) => Some(*caller),
+            Self::Load(_, _, Check(_)) | Self::Move(..) => None,
+        }
+    }
 }
 
 impl Shard {
@@ -114,10 +146,29 @@ impl Shard {
 
     /// Only a stopping broker's clients see the refusal. It makes them pause and reconnect, where an
     /// empty answer would have them pull again into a closing socket.
-    pub(super) fn release_held(&mut self, peer: Peer, cx: &mut Context) {
+    pub(crate) fn release_held(&mut self, peer: Peer, cx: &mut Context) {
         while let Some((caller, id)) = self.jobs.held.take_one_of(peer) {
             self.jobs.waiting.swap_remove(&id);
             cx.post.answer(caller, Err(Refusal::stopping()));
+        }
+    }
+
+    /// Passes consumers' requests on to the next leader, and refuses the rest.
+    pub(super) fn give_up_jobs(&mut self, cx: &mut Context) {
+        self.jobs.held = Held::default();
+        for (_, job) in self.jobs.waiting.drain(..) {
+            let op = match *job {
+                Job::Pull(caller, puller) => ShardOp::Pull(caller, puller.pull),
+                Job::Pop(caller, popper) => ShardOp::Pop(caller, popper.pop),
+                other => {
+                    other
+                        .caller()
+                        .into_iter()
+                        .for_each(|it| cx.post.answer(it, Err(Refusal::leader_changed())));
+                    continue;
+                }
+            };
+            cx.post.redirect(crate::cluster::Request::Shard(self.number, op));
         }
     }
 
@@ -168,6 +219,11 @@ impl Shard {
         purpose: &Purpose,
         cx: &mut Context,
     ) {
+        // The ledger has named this locator, so it is no mistake of a client's.
+        let is_lost = record == Ok(None) && self.applied.state.ledger.halves.contains_key(&locator);
+        if is_lost {
+            self.applied.archive.suspect(crate::store::position_of(locator));
+        }
         let required =
             record.clone().and_then(|record| record.ok_or_else(|| Refusal::no_message(locator)));
         let (caller, result) = match purpose {

@@ -21,7 +21,7 @@ use crate::{Map, Moment};
 const LEASE: Duration = Duration::from_secs(60);
 
 /// Every lock, counting changes that are not committed yet.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Leases {
     leases: Map<(GroupId, QueueKey), Lease>,
     sweep_at: Moment,

@@ -8,15 +8,18 @@ mod clock;
 mod growth;
 mod held;
 mod jobs;
+mod leadership;
 mod ledger;
 mod locks;
 mod lookup;
 mod meters;
 mod offsets;
 mod opening;
+mod peers;
 mod pop;
 mod pull;
 mod reading;
+mod regroup;
 mod resets;
 mod retention;
 mod retries;
@@ -27,12 +30,13 @@ mod transactions;
 
 use std::collections::VecDeque;
 
-pub(crate) use opening::Opening;
+pub(crate) use opening::{Opened, Opening, Reopening};
 use rand::Rng;
 
 use self::append::NextOffsets;
-use self::clock::Clock;
+use self::clock::{Clock, HeardClock};
 use self::jobs::{Job, Jobs, Purpose};
+use self::leadership::Leadership;
 use self::ledger::{Ledger, Posting};
 use self::locks::Leases;
 use self::lookup::{Inspecting, Searching};
@@ -47,9 +51,12 @@ use self::transactions::Checks;
 use crate::catalog::{Catalog, Change, GroupId, TopicId};
 use crate::context::Context;
 use crate::mail::Letter;
-use crate::operation::{Answer, Caller, Origin, Refusal, ShardOp};
+use crate::operation::{Answer, Caller, Origin, ShardOp};
 use crate::probe::{Bug, Mark};
-use crate::store::{Budget, Log, Outcome, QueueKey, Room, Task, Usage, Waiter, Written, pack};
+use crate::store::{
+    Budget, Copying, Lender, Log, Outcome, QueueKey, Recovery, Room, Task, Usage, Waiter, Written,
+    pack,
+};
 use crate::{Fatal, Moment, Set};
 
 pub(crate) struct Shard {
@@ -58,6 +65,17 @@ pub(crate) struct Shard {
     log: Log,
     applied: Applied,
     room: Room,
+    leadership: Leadership,
+    /// Whether the last turn did a leader's work, whose deadlines otherwise do not count.
+    was_in_charge: bool,
+    /// The end of the last change of its Raft group.
+    regrouping_until: u64,
+    lender: Lender,
+    /// Set while it is hollow.
+    copying: Option<Copying>,
+    /// Its leader's log no longer reaches back to its own.
+    is_left_behind: bool,
+    heard_clock: HeardClock,
     /// What happens once the log has committed up to a position, in order.
     after_commit: VecDeque<(u64, AfterCommit)>,
     next_offsets: NextOffsets,
@@ -86,25 +104,25 @@ enum AfterCommit {
 }
 
 impl Shard {
-    fn new(
-        number: u8,
-        budget: Budget,
-        log: Log,
-        applied: Applied,
-        room: Room,
-        cx: &mut Context,
-    ) -> Self {
+    fn new(number: u8, recovery: &mut Recovery, applied: Applied, cx: &mut Context) -> Self {
         let mut shard = Self {
             number,
-            budget,
-            log,
-            room,
+            budget: recovery.budget(),
+            log: recovery.open_log(&applied.state.replicas, cx.now),
+            room: recovery.room(),
+            leadership: Leadership::default(),
+            was_in_charge: false,
+            regrouping_until: 0,
+            lender: Lender::new(cx.random.random()),
+            copying: recovery.remains().cloned().map(Copying::new),
+            is_left_behind: false,
+            heard_clock: HeardClock::default(),
             after_commit: VecDeque::new(),
             next_offsets: NextOffsets::default(),
             staged: Staged::default(),
-            leases: Leases::resume(&applied.state, cx.now.monotonic),
-            decided: applied.state.ledger.clone(),
-            clock: Clock::resume(&applied, cx.now),
+            leases: Leases::default(),
+            decided: Ledger::default(),
+            clock: Clock::resume(&applied, None, cx.now),
             scheduler: Scheduler::resume(applied.archive.fired()),
             checks: Checks::default(),
             courier: Courier::default(),
@@ -116,8 +134,9 @@ impl Shard {
             effects: Effects::default(),
             applied,
         };
-        shard.checks.plan(&shard.decided);
-        shard.log_skew(cx);
+        if !cx.shape.is_cluster() {
+            shard.take_over(cx);
+        }
         shard.report_usage(cx);
         shard
     }
@@ -192,11 +211,28 @@ impl Shard {
         let (now, archive) = (cx.now.monotonic, &mut self.applied.archive);
         match task {
             Task::LogWrite | Task::LogSync | Task::Vote | Task::Spare => {
-                if self.log.complete(task, outcome, now)? == Written::Abandoned {
-                    self.drop_uncommitted(cx);
-                    return Ok(Written::Abandoned);
+                let is_vote_refused = outcome.is_err() && task == Task::Vote;
+                let written = self.log.complete(task, outcome, now)?;
+                if written == Written::Abandoned || is_vote_refused {
+                    self.room.write_failed();
+                }
+                self.notice_defeat(cx);
+                if written == Written::Abandoned {
+                    if self.is_leading() {
+                        self.drop_uncommitted(cx);
+                    }
+                    return Ok(written);
                 }
                 self.apply_committed(cx);
+                let (archive, has_room) = (&mut self.applied.archive, !self.room.is_full());
+                if self.log.finish_replacing(archive, has_room, &mut cx.disk) {
+                    self.retention.replaced();
+                }
+            }
+            Task::Lend => self.complete_lending(outcome, cx),
+            Task::Copy => {
+                let copying = self.copying.as_mut().expect("it is hollow");
+                copying.complete(outcome, &mut self.log, now, &mut cx.disk)?
             }
             Task::Reserve | Task::FreeSpace => self.room.complete(task, outcome, now, &mut cx.disk),
             Task::Upkeep | Task::Scan { .. } => {
@@ -212,7 +248,8 @@ impl Shard {
         for waiter in self.applied.archive.take_woken() {
             match waiter {
                 Waiter::Job(id) => self.resume(id, cx),
-                Waiter::Scheduler => self.resume_scheduler(cx),
+                Waiter::Scheduler if self.is_leading() => self.resume_scheduler(cx),
+                Waiter::Scheduler => {}
                 Waiter::Retention => self.resume_retention(cx),
             }
         }
@@ -221,12 +258,14 @@ impl Shard {
 
     /// Ends a batch of requests: does what is due, and starts the next write.
     pub(crate) fn turn(&mut self, cx: &mut Context) {
-        self.expire_held(cx);
-        self.expire_leases(cx);
-        self.tell_resets(cx);
-        self.fire_timers(cx);
-        self.start_checks(cx);
-        self.send_outbox(cx);
+        if cx.shape.is_cluster() {
+            self.tend_leadership(cx);
+            self.tend_peers(cx);
+        }
+        self.was_in_charge = self.is_in_charge(cx);
+        if self.was_in_charge {
+            self.lead(cx);
+        }
         self.retain(cx);
         if self.log.is_about_to_write() || self.staged.is_due(cx.now.monotonic) {
             self.log_staged(cx);
@@ -240,15 +279,34 @@ impl Shard {
         self.report_usage(cx);
     }
 
+    /// Does the work that is due to the one replica that decides.
+    fn lead(&mut self, cx: &mut Context) {
+        if cx.shape.is_cluster() {
+            self.regroup(cx);
+        }
+        self.expire_held(cx);
+        self.expire_leases(cx);
+        self.tell_resets(cx);
+        self.fire_timers(cx);
+        self.start_checks(cx);
+        self.send_outbox(cx);
+    }
+
     pub(crate) fn deadline(&self) -> Option<Moment> {
+        let as_leader = || {
+            Moment::earliest([
+                self.jobs.held.deadline(),
+                self.scheduler.deadline(),
+                self.checks.deadline(),
+                self.courier.deadline(),
+                self.leases.deadline(),
+                self.resets.deadline(),
+            ])
+        };
         Moment::earliest([
-            self.jobs.held.deadline(),
-            self.scheduler.deadline(),
-            self.checks.deadline(),
-            self.courier.deadline(),
-            self.leases.deadline(),
-            self.resets.deadline(),
+            self.was_in_charge.then(as_leader).flatten(),
             self.retention.deadline(),
+            self.lender.deadline(),
             self.staged.deadline(),
             self.log.deadline(!self.room.is_full()),
             self.applied.archive.deadline(),
@@ -262,7 +320,7 @@ impl Shard {
         self.scheduler.stop();
         self.courier.stop();
         self.log_staged(cx);
-        self.log.settle()
+        self.log.settle(cx.now.monotonic)
     }
 
     pub(crate) fn buffered_bytes(&self) -> usize {
@@ -283,6 +341,9 @@ impl Shard {
 
     /// Logs this shard's part of a change that the worker's catalog has just had.
     pub(crate) fn follow(&mut self, change: &Change, cx: &mut Context) {
+        if !self.note_catalog(cx) {
+            return;
+        }
         match change {
             Change::PutTopic(topic) => {
                 self.log_starts(topic, cx);
@@ -295,12 +356,19 @@ impl Shard {
             }
             Change::DeleteTopic(topic) => self.drop_topic(*topic, cx),
             Change::DeleteGroup(group) => self.drop_group(*group, cx),
-            Change::PutGroup(_) | Change::User(_) | Change::Tune(_) | Change::PutValue(..) => {}
+            Change::Roster(_)
+            | Change::PutGroup(_)
+            | Change::User(_)
+            | Change::Tune(_)
+            | Change::PutValue(..) => {}
         }
     }
 
     /// Logs this shard's part of every change that a crash or a full disk kept it from following.
     pub(crate) fn reconcile(&mut self, cx: &mut Context) {
+        if !self.note_catalog(cx) {
+            return;
+        }
         let Applied { archive, state } = &self.applied;
         let halves = state.ledger.halves.values().map(|half| half.topic);
         let topics = archive.topics().chain(halves).chain(state.owners().map(|(_, topic)| topic));
@@ -310,6 +378,15 @@ impl Shard {
         topics.into_iter().for_each(|topic| self.drop_topic(topic, cx));
         groups.into_iter().for_each(|group| self.drop_group(group, cx));
         cx.catalog.topics().for_each(|topic| self.log_starts(topic, cx));
+    }
+
+    /// Logs how new a catalog the next leader will need, and tells whether this replica leads. With an
+    /// older one it would take new topics for deleted ones.
+    fn note_catalog(&mut self, cx: &Context) -> bool {
+        if self.is_leading() && cx.shape.is_cluster() {
+            self.log_control(&Control::CatalogSeen(cx.catalog.version()), cx);
+        }
+        self.is_leading()
     }
 
     fn drop_topic(&mut self, topic: TopicId, cx: &mut Context) {
@@ -367,16 +444,17 @@ impl Shard {
         while let Some(committed) = self.log.poll_committed() {
             self.applied.apply(&committed, &mut effects);
             self.applied.archive.cache(&committed);
+            self.log.configure(&self.applied.state.replicas);
         }
         let applied_end = self.applied.archive.end();
         self.staged.committed(applied_end);
         self.scheduler.committed(applied_end);
         self.retention.committed(applied_end);
-        for change in effects.changes.drain(..) {
-            cx.post.broadcast(|| Letter::Changed(change.clone()));
+        for (version, change) in effects.changes.drain(..) {
+            cx.post.broadcast(|| Letter::Changed(version, change.clone()));
         }
-        for (file, len) in effects.retired.drain(..) {
-            self.log.retire(file, len, !self.room.is_full(), &mut cx.disk);
+        if let Some(through) = effects.expired_through.take().filter(|_| !self.is_leading()) {
+            self.retention.follow_expiry(through, cx.now.monotonic);
         }
         while let Some((_, next)) = self.after_commit.pop_front_if(|(end, _)| *end <= applied_end) {
             self.go_on(next, cx);
@@ -385,28 +463,6 @@ impl Shard {
             self.wake_queue(queue, cx);
         }
         self.effects = effects;
-    }
-
-    /// Goes back to what is applied, after the log has dropped all that was not.
-    fn drop_uncommitted(&mut self, cx: &mut Context) {
-        self.room.write_failed();
-        self.leases = Leases::resume(&self.applied.state, cx.now.monotonic);
-        self.next_offsets.clear();
-        self.staged.log_again(cx.now.monotonic);
-        self.retention.give_up(cx.now.monotonic);
-        self.scheduler.start_over();
-        self.decided = self.applied.state.ledger.clone();
-        self.checks.plan(&self.decided);
-        for (_, next) in std::mem::take(&mut self.after_commit) {
-            match next {
-                AfterCommit::Answer(origin, _) => {
-                    cx.post.answer_origin(origin, Err(Refusal::disk_full()))
-                }
-                retry => self.go_on(retry, cx),
-            }
-        }
-        self.log_skew(cx);
-        self.reconcile(cx);
     }
 
     fn report_usage(&mut self, cx: &mut Context) {

@@ -28,7 +28,7 @@ const MAX_OUT_PER_QUEUE: usize = 65_536;
 
 #[derive(Debug)]
 pub(super) struct Popper {
-    pop: Box<Pop>,
+    pub(super) pop: Box<Pop>,
     hold_until: Moment,
     /// Where in the topic's queues this round began, and how many it has tried.
     first: u16,

@@ -28,7 +28,7 @@ const MAX_OUTBOX: usize = 4096;
 
 #[derive(Debug)]
 pub(super) struct Puller {
-    pull: Pull,
+    pub(super) pull: Pull,
     hold_until: Moment,
     /// It has been held, so it goes on waiting when new messages do not match.
     was_held: bool,
@@ -64,6 +64,16 @@ pub(super) struct Member<'a> {
     pub(super) peer: Peer,
     pub(super) group: GroupId,
     pub(super) filter: &'a Filter,
+}
+
+impl Member<'_> {
+    fn dispute(
+        &self,
+        queue: QueueKey,
+        cx: &Context,
+    ) -> Option<std::sync::Arc<crate::coordinator::Dispute>> {
+        cx.dispute(self.group, queue.topic).filter(|it| it.concerns(self.peer, self.filter))
+    }
 }
 
 impl Shard {
@@ -144,7 +154,7 @@ impl Shard {
         waiter: Waiter,
         cx: &mut Context,
     ) -> Poll<Result<Option<Read>, Refusal>> {
-        let dispute = cx.dispute(member.group, reading.queue.topic);
+        let dispute = member.dispute(reading.queue, cx);
         let rivals = dispute.as_ref().map_or(&[][..], |dispute| &dispute.filters);
         let wants = |row: crate::store::Row| {
             member.filter.may_match(row.tag_hash)
@@ -159,8 +169,7 @@ impl Shard {
     /// that another member wants stops the read if that member is about to take the queue over, and
     /// becomes a dead letter otherwise.
     pub(super) fn sift(&mut self, member: Member, queue: QueueKey, read: &mut Read, cx: &Context) {
-        let dispute =
-            cx.dispute(member.group, queue.topic).filter(|_| !Bug::SkipWhatOthersWant.is_planted());
+        let dispute = member.dispute(queue, cx).filter(|_| !Bug::SkipWhatOthersWant.is_planted());
         let mut stop = None;
         read.records.retain(|(offset, record)| {
             let message = Stored::wire_within(record);
@@ -169,7 +178,7 @@ impl Shard {
                 dispute.as_ref().filter(|_| stop.is_none() && !is_wanted).and_then(|dispute| {
                     let (_, client) =
                         dispute.filters.iter().find(|(filter, _)| filter.matches(message))?;
-                    Some((client, dispute.displaced.contains(&member.peer)))
+                    Some((client, dispute.displaces(member.peer, member.filter)))
                 });
             match rival {
                 Some((client, false)) if self.decided.outbox.len() < MAX_OUTBOX => {

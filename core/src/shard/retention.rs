@@ -2,6 +2,7 @@
 //!
 //! A pass goes through the sealed segments, oldest first. In each, a queue's messages expire
 //! together. A segment with nothing left is deleted, and one with less than half is compacted.
+//! The leader logs what has expired. Each replica then frees its own space.
 
 use std::task::{Poll, ready};
 use std::time::Duration;
@@ -32,6 +33,8 @@ pub(super) struct Retention {
     waits_for: Option<WaitsFor>,
     /// No segment that ends by this position has a queue's message left.
     spent_below: u64,
+    /// The end of the last segment in which something was seen to expire.
+    expired_through: u64,
 }
 
 #[derive(Debug, Default)]
@@ -42,6 +45,8 @@ struct Pass {
     shortest: Duration,
     has_size_limits: bool,
     has_expired: bool,
+    /// More has expired while it ran.
+    is_outdated: bool,
     /// Queues that keep an earlier part, and so all later ones.
     held_back: Set<QueueKey>,
     rest: Duration,
@@ -56,6 +61,8 @@ enum WaitsFor {
     /// The log to commit up to this position.
     Commit(u64),
     Upkeep,
+    /// The vote file to note a replacement.
+    Vote,
     /// Nothing: the broker is stopping.
     Ever,
 }
@@ -91,6 +98,17 @@ impl Retention {
         self.waits_for.take_if(|wait| matches!(wait, WaitsFor::Commit(end) if *end <= position));
     }
 
+    pub(super) fn replaced(&mut self) {
+        self.waits_for.take_if(|wait| *wait == WaitsFor::Vote);
+    }
+
+    /// Has a follower look at a segment in which its leader has let something expire.
+    pub(super) fn follow_expiry(&mut self, through: u64, now: Moment) {
+        self.expired_through = self.expired_through.max(through);
+        self.next_pass_at = self.next_pass_at.min(now);
+        self.pass.iter_mut().for_each(|pass| pass.is_outdated = true);
+    }
+
     /// Gives up the pass, because the disk refused some of its work.
     pub(super) fn give_up(&mut self, now: Moment) {
         self.waits_for.take_if(|wait| matches!(wait, WaitsFor::Commit(_) | WaitsFor::Upkeep));
@@ -110,7 +128,7 @@ impl Shard {
 
     /// Looks at one segment at most.
     pub(super) fn retain(&mut self, cx: &mut Context) {
-        if self.applied.archive.active_index_is_full() {
+        if self.is_leading() && self.applied.archive.active_index_is_full() {
             self.log.end_segment(self.applied.archive.active().base);
         }
         if self.retention.waits_for.is_some() {
@@ -119,7 +137,9 @@ impl Shard {
         let must_drop = self.must_drop_oldest(cx);
         let mut pass = match self.retention.pass.take() {
             Some(pass) => pass,
-            None if must_drop || self.retention.next_pass_at <= cx.now.monotonic => {
+            None if must_drop && self.is_leading()
+                || self.retention.next_pass_at <= cx.now.monotonic =>
+            {
                 self.start_pass(cx)
             }
             None => return,
@@ -143,6 +163,7 @@ impl Shard {
             Step::Wait(wait) => {
                 (self.retention.pass, self.retention.waits_for) = (Some(pass), Some(wait))
             }
+            Step::EndPass if pass.is_outdated => {}
             Step::EndPass => {
                 self.retention.next_pass_at =
                     cx.now.monotonic + MAX_PASS_INTERVAL.min(pass.shortest / 8) + pass.rest
@@ -164,7 +185,11 @@ impl Shard {
         }
         // On a quiet broker the active segment would never fill, and so never expire.
         let active = self.applied.archive.active();
-        if active.times_ms.is_some_and(|(first_ms, _)| is_older(first_ms, pass.shortest / 4, cx)) {
+        if self.is_leading()
+            && active
+                .times_ms
+                .is_some_and(|(first_ms, _)| is_older(first_ms, pass.shortest / 4, cx))
+        {
             Mark::SegmentEndedByAge.hit();
             self.log.end_segment(active.base);
         }
@@ -183,8 +208,8 @@ impl Shard {
         let is_young =
             segment.times_ms.is_some_and(|(_, newest_ms)| !is_older(newest_ms, pass.shortest, cx));
         // A segment that was emptied to make room has yet to give its space back.
-        let was_emptied =
-            is_oldest && pass.has_expired || segment.end <= self.retention.spent_below;
+        let was_emptied = is_oldest && pass.has_expired
+            || segment.end <= self.retention.spent_below.max(self.retention.expired_through);
         if is_young && !(must_drop || was_emptied || pass.has_size_limits) {
             return Poll::Ready(Ok(Step::EndPass));
         }
@@ -198,7 +223,9 @@ impl Shard {
             return Poll::Pending;
         };
         let (expired, kept): (Vec<_>, Vec<_>) = parts.into_iter().partition(|part| {
-            !pass.held_back.contains(&part.queue) && self.may_go(part, must_drop && is_oldest, cx)
+            self.is_leading()
+                && !pass.held_back.contains(&part.queue)
+                && self.may_go(part, must_drop && is_oldest, cx)
         });
         if !expired.is_empty() {
             pass.has_expired = true;
@@ -232,6 +259,10 @@ impl Shard {
         if live_bytes > 0 && !would_halve || self.applied.archive.may_hide_live_records(segment) {
             return Step::NextSegment;
         }
+        // A replica that is catching up would have to start again, unless the space cannot be spared.
+        if self.lender.is_lending(cx.now.monotonic) && !self.is_short_of_space(cx) {
+            return Step::NextSegment;
+        }
         let archive = &mut self.applied.archive;
         if !archive.release(segment) {
             return Step::Wait(WaitsFor::Upkeep);
@@ -244,10 +275,8 @@ impl Shard {
             Some(Compacting::Later) => return Step::Wait(WaitsFor::Upkeep),
             Some(Compacting::Impossible) => return Step::NextSegment,
         };
-        let step = self.log_and_wait(&Control::Replace { base: segment.base, compacted }, cx);
-        // The old files go as soon as this is applied.
-        self.log.insist_on_sync();
-        step
+        self.log.replace(segment.base, compacted);
+        Step::Wait(WaitsFor::Vote)
     }
 
     fn log_and_wait(&mut self, control: &Control, cx: &Context) -> Step {
@@ -296,11 +325,15 @@ impl Shard {
             || moves.any(|moving| moving.queue == part.queue && moving.offset < part.end)
     }
 
+    fn is_short_of_space(&self, cx: &Context) -> bool {
+        self.store_bytes(cx) >= self.budget.data_bytes / 8 * 7
+    }
+
     /// Whether the store must make room and this shard has its oldest messages. That starts a little
     /// below the budget, so that sends need not be refused meanwhile.
     fn must_drop_oldest(&self, cx: &Context) -> bool {
         cx.config.when_full == WhenFull::DropOldest
-            && self.store_bytes(cx) >= self.budget.data_bytes / 8 * 7
+            && self.is_short_of_space(cx)
             && self.oldest_ms().is_some_and(|oldest| {
                 cx.usage.values().filter_map(|usage| usage.oldest_ms).all(|other| oldest <= other)
             })

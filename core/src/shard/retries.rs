@@ -25,16 +25,19 @@ use crate::wire::{properties, sys_flag};
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
+/// When a move is taken to have been lost between nodes.
+const MOVE_TIMEOUT: Duration = Duration::from_secs(6);
+
 /// The sending of the outbox, which is one move at a time so that they arrive in order.
 #[derive(Debug, Default)]
 pub(super) struct Courier {
-    is_busy: bool,
+    busy_until: Option<Moment>,
     not_before: Option<Moment>,
 }
 
 impl Courier {
     pub(super) fn deadline(&self) -> Option<Moment> {
-        self.not_before
+        Moment::earliest([self.not_before, self.busy_until])
     }
 
     pub(super) fn stop(&mut self) {
@@ -98,14 +101,15 @@ impl Shard {
     /// Starts on the next move that is committed and not confirmed.
     pub(super) fn send_outbox(&mut self, cx: &mut Context) {
         self.courier.not_before.take_if(|at| *at <= cx.now.monotonic);
+        self.courier.busy_until.take_if(|at| *at <= cx.now.monotonic);
         // After a restart, the shard that a move is for may still be recovering.
-        while !self.courier.is_busy
+        while self.courier.busy_until.is_none()
             && self.courier.not_before.is_none()
             && let Some((&sequence, moving)) = self.decided.outbox.first_key_value()
             && self.applied.state.ledger.outbox.contains_key(&sequence)
             && cx.has_every_shard_opened()
         {
-            self.courier.is_busy = true;
+            self.courier.busy_until = Some(cx.now.monotonic + MOVE_TIMEOUT);
             self.read_for_move(sequence, Reading::of_one(moving.queue, moving.offset), cx);
         }
     }
@@ -135,7 +139,7 @@ impl Shard {
     }
 
     pub(super) fn moved(&mut self, sequence: u64, succeeded: bool, cx: &Context) {
-        self.courier.is_busy = false;
+        self.courier.busy_until = None;
         if succeeded {
             self.post(Posting::MoveConfirmed(sequence), cx);
         } else {

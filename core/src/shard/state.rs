@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::ledger::{Ledger, Posting};
 use crate::catalog::{Catalog, Change, GroupId, TopicId};
-use crate::disk::FileName;
-use crate::store::{Archive, Committed, Extent, Logged, Part, QueueKey, TimerKey};
+
+use crate::store::{Archive, Extent, Logged, Part, Placed, QueueKey, Replicas, TimerKey};
 use crate::{Map, Set};
 
 /// Every record that is not a message.
@@ -36,7 +36,7 @@ pub(super) enum Control {
         through: u64,
         parts: Vec<Part>,
     },
-    /// A segment is deleted, or gives way to its compacted form.
+    /// A segment is deleted, or gives way to its compacted form. Only format 1 logs this.
     Replace {
         base: u64,
         compacted: Option<Extent>,
@@ -49,6 +49,9 @@ pub(super) enum Control {
     /// The shard's clock less the wall clock.
     ClockSkew(i64),
     Post(Posting),
+    Replicas(Replicas),
+    /// What follows may refer to anything in this version of the catalog.
+    CatalogSeen(u64),
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -71,6 +74,10 @@ pub(super) struct State {
     /// The shard's clock when the last entry was made.
     #[serde(default)]
     pub(super) clock_ms: i64,
+    #[serde(default)]
+    pub(super) replicas: Replicas,
+    #[serde(default)]
+    pub(super) catalog_seen: u64,
 }
 
 /// How far one group is in one topic.
@@ -129,9 +136,10 @@ impl State {
 pub(super) struct Effects {
     /// Queues that have grown, or whose popped messages have changed.
     pub(super) changed: Set<QueueKey>,
-    pub(super) changes: Vec<Change>,
-    /// Segments that are no longer needed, with their lengths.
-    pub(super) retired: Vec<(FileName, u64)>,
+    /// Each with the version that it makes.
+    pub(super) changes: Vec<(u64, Change)>,
+    /// The end of the last segment in which something has expired.
+    pub(super) expired_through: Option<u64>,
 }
 
 pub(super) struct Applied {
@@ -140,7 +148,7 @@ pub(super) struct Applied {
 }
 
 impl Applied {
-    pub(super) fn apply(&mut self, committed: &Committed, effects: &mut Effects) {
+    pub(super) fn apply(&mut self, committed: &Placed, effects: &mut Effects) {
         self.archive.begin(committed, &self.state);
         for (span, record) in committed.entry.records() {
             if let Logged::Control(packed) = record {
@@ -160,7 +168,7 @@ impl Applied {
         match control {
             Control::Catalog(change) => {
                 state.catalog.apply(&change);
-                effects.changes.push(change);
+                effects.changes.push((state.catalog.version(), change));
             }
             Control::DropTopic(topic) => {
                 archive.drop_topic(topic);
@@ -200,10 +208,14 @@ impl Applied {
             Control::Lock { group, queue, client: None } => {
                 drop(state.locks.swap_remove(&(group, queue)))
             }
-            Control::Expire { through, parts } => archive.expire(through, &parts),
-            Control::Replace { base, compacted } => {
-                effects.retired.extend(archive.replace(base, compacted))
+            Control::Expire { through, parts } => {
+                archive.expire(through, &parts);
+                effects.expired_through = effects.expired_through.max(Some(through));
             }
+            // It is met only in a replay, after which files that are left over are removed.
+            Control::Replace { base, compacted } => _ = archive.replace(base, compacted),
+            Control::Replicas(replicas) => state.replicas = replicas,
+            Control::CatalogSeen(version) => state.catalog_seen = version,
             Control::Fired { through, bytes } => archive.note_fired(through, bytes),
             Control::ClockSkew(skew_ms) => state.clock_skew_ms = skew_ms,
         }

@@ -1,6 +1,7 @@
 //! Half messages, their decisions, and asking producers about those that have none.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use bytes::Bytes;
 use rand::RngCore;
@@ -26,11 +27,15 @@ pub(super) const MAX_UNDECIDED: usize = 1_000_000;
 /// Check-backs that may be between the coordinator and the disk at once.
 const MAX_CHECKS_IN_FLIGHT: usize = 64;
 
+/// When a check-back is taken to have been lost between nodes.
+const CHECK_TIMEOUT: Duration = Duration::from_secs(10);
+
 #[derive(Debug, Default)]
 pub(super) struct Checks {
     /// When each half message is next asked about, and its locator.
     due: BTreeSet<(i64, u64)>,
-    in_flight: usize,
+    /// By locator, each with when it is given up.
+    in_flight: BTreeMap<u64, Moment>,
     /// Those whose commit is waiting for the message to be read. It came first, so it wins.
     committing: BTreeSet<u64>,
     wake_at: Option<Moment>,
@@ -46,7 +51,7 @@ impl Checks {
     }
 
     pub(super) fn deadline(&self) -> Option<Moment> {
-        self.wake_at
+        Moment::earliest([self.wake_at, self.in_flight.values().min().copied()])
     }
 }
 
@@ -147,8 +152,12 @@ impl Shard {
     /// Looks for producers to ask about the half messages that are due.
     pub(super) fn start_checks(&mut self, cx: &mut Context) {
         let clock_ms = self.clock_ms(cx);
+        let lost = self.checks.in_flight.iter().filter(|(_, until)| **until <= cx.now.monotonic);
+        for locator in lost.map(|(locator, _)| *locator).collect::<Vec<_>>() {
+            self.checked(locator, false, cx);
+        }
         self.checks.wake_at = None;
-        while self.checks.in_flight < MAX_CHECKS_IN_FLIGHT
+        while self.checks.in_flight.len() < MAX_CHECKS_IN_FLIGHT
             && let Some(&(due_ms, locator)) = self.checks.due.first()
         {
             if due_ms > clock_ms {
@@ -158,7 +167,7 @@ impl Shard {
             self.checks.due.pop_first();
             if let Some(half) = self.due_half(locator, clock_ms) {
                 let producer_group = half.producer_group.clone();
-                self.checks.in_flight += 1;
+                self.checks.in_flight.insert(locator, cx.now.monotonic + CHECK_TIMEOUT);
                 cx.post.ask_coordinator(CoordinatorOp::FindProducer {
                     producer_group,
                     shard: self.number,
@@ -199,7 +208,7 @@ impl Shard {
 
     /// Ends a check. It counts only if it `was_sent` to a producer, and is otherwise put off.
     pub(super) fn checked(&mut self, locator: u64, was_sent: bool, cx: &Context) {
-        self.checks.in_flight -= 1;
+        self.checks.in_flight.remove(&locator);
         let clock_ms = self.clock_ms(cx);
         let Some(half) = self.due_half(locator, clock_ms) else { return };
         let is_last = was_sent && half.checks + 1 >= cx.config.delivery.transaction_checks;

@@ -7,6 +7,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
 use std::task::Poll;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::entry::Tip;
@@ -19,7 +20,7 @@ use super::table::{Page, Rows};
 use super::tail::TailCache;
 use super::upkeep::Upkeep;
 use super::{
-    Budget, Committed, Extent, Home, Listing, Logged, Placement, QueueKey, Row, Span, TimerKey,
+    Budget, Extent, Home, Listing, Logged, Placed, Placement, QueueKey, Row, Span, TimerKey,
     Unreadable, pack,
 };
 use crate::catalog::TopicId;
@@ -98,10 +99,28 @@ pub(crate) struct Archive {
     pub(super) cold: ColdReads,
     pub(super) upkeep: Upkeep,
     pub(super) woken: Vec<Waiter>,
+    /// `None` on a node that has no peer to repair from.
+    pub(crate) repairs: Option<Repairs>,
+}
+
+/// Damage that a copy from another replica should cure.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Repairs {
+    /// A position in a segment that was found damaged.
+    pub(crate) due: Option<u64>,
+    /// The segments that were copied for that reason. Damage that is still there is on the source too.
+    pub(crate) tried: BTreeSet<u64>,
 }
 
 impl Archive {
-    pub(super) fn new(home: Home, budget: Budget, stored: Checkpoint, files: Generations) -> Self {
+    /// `packed` is the whole of the checkpoint, of which `stored` is a part.
+    pub(super) fn new(
+        home: Home,
+        budget: Budget,
+        (stored, packed): (Checkpoint, Bytes),
+        files: Generations,
+        is_replicated: bool,
+    ) -> Self {
         let mut archive = Self {
             home,
             active: Segment::empty(stored.tip.position, 0),
@@ -111,7 +130,8 @@ impl Archive {
             tail: TailCache::new(budget.tail_cache_bytes),
             pages: Pages::new(budget.index_cache_bytes),
             cold: ColdReads::default(),
-            upkeep: Upkeep::new(files, stored.tip.position),
+            upkeep: Upkeep::new(files, (stored.tip.position, packed), is_replicated),
+            repairs: None,
             woken: Vec::new(),
             stored,
         };
@@ -151,7 +171,7 @@ impl Archive {
 
     /// Starts to apply an entry. If it opens a segment, the one before is sealed and a checkpoint
     /// is taken of the archive and `state` as they are now.
-    pub(crate) fn begin(&mut self, committed: &Committed, state: &impl Serialize) {
+    pub(crate) fn begin(&mut self, committed: &Placed, state: &impl Serialize) {
         if committed.segment != self.active.extent.base {
             let sealed = std::mem::replace(&mut self.active, Segment::empty(committed.segment, 0));
             self.sealed_bytes += sealed.extent.disk_bytes();
@@ -166,7 +186,7 @@ impl Archive {
     }
 
     /// Keeps a new entry in memory for the consumers that will want it next.
-    pub(crate) fn cache(&mut self, committed: &Committed) {
+    pub(crate) fn cache(&mut self, committed: &Placed) {
         self.tail.push(&committed.entry);
     }
 
@@ -218,8 +238,13 @@ impl Archive {
         compacted: Option<Extent>,
     ) -> Option<(FileName, u64)> {
         let number = self.segment_number(base);
-        let old = self.stored.sealed.remove(number).expect("only a kept segment is replaced");
-        assert_eq!(old.extent.base, base);
+        // After a restart, the checkpoint may know of it already.
+        let is_older = |old: &&Segment| {
+            old.extent.base == base
+                && compacted.is_none_or(|new| old.extent.generation < new.generation)
+        };
+        self.stored.sealed.get(number).filter(is_older)?;
+        let old = self.stored.sealed.remove(number)?;
         if let Some(extent) = compacted {
             let index =
                 self.upkeep.take_compacted_index(&extent).map_or(Index::File, Index::Memory);
@@ -260,16 +285,38 @@ impl Archive {
             }
             kept.extend([file, extent.index_file(self.home)]);
         }
-        for file in files
-            .keys()
-            .filter(|file| matches!(file.kind, FileKind::Log | FileKind::Kept | FileKind::Index))
-        {
+        for file in files.keys().filter(|file| file.kind.is_of_a_segment()) {
             if file.number < self.active.extent.base && !kept.contains(file) {
                 Mark::LeftoverRemoved.hit();
                 self.upkeep.remove(*file);
             }
         }
         Ok(())
+    }
+
+    /// Notes damage in the segment with this position, and tells whether a repair is to be expected.
+    pub(crate) fn suspect(&mut self, position: u64) -> bool {
+        let extent = self.segment(position).extent;
+        let Some(repairs) = self.repairs.as_mut().filter(|it| !it.tried.contains(&extent.base))
+        else {
+            return false;
+        };
+        if repairs.due.is_none() {
+            tracing::error!(
+                "{} is damaged, and will be repaired from a peer",
+                extent.file(self.home)
+            );
+            repairs.due = Some(extent.base);
+        }
+        true
+    }
+
+    /// How much of a segment's file or index counts, if the archive has that segment.
+    pub(super) fn file_len(&self, file: FileName) -> Option<u64> {
+        let extent = self.segment(file.number).extent;
+        let index = (extent.index_file(self.home), extent.layout.file_len());
+        let files = [(extent.file(self.home), extent.stored_bytes), index];
+        files.into_iter().find(|(name, _)| *name == file).map(|(_, len)| len)
     }
 
     /// The first sealed segment that ends after `position`.

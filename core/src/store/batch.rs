@@ -3,9 +3,10 @@
 
 use std::collections::VecDeque;
 
-use bytes::{Buf, BufMut, BytesMut};
+use bytes::{BufMut, BytesMut};
 
 use super::Home;
+use super::aligned::align;
 use super::entry::{Entry, HEADER_BYTES, Header, Tip};
 use super::record::{self, Kind};
 use crate::disk::BLOCK_BYTES;
@@ -62,13 +63,10 @@ impl Batch {
         self.reusable = self.room == self.chunk_bytes;
         let capacity = self.room + BLOCK_BYTES;
         let reclaimed = self.earlier_chunks.pop_front_if(|chunk| chunk.try_reclaim(capacity));
-        self.buffer = reclaimed.unwrap_or_else(|| BytesMut::with_capacity(capacity));
+        self.buffer = align(reclaimed.unwrap_or_else(|| BytesMut::with_capacity(capacity)));
         if self.earlier_chunks.len() > self.max_earlier_chunks {
             self.earlier_chunks.pop_front();
         }
-        let misalignment = self.buffer.as_ptr().addr().wrapping_neg() % BLOCK_BYTES;
-        self.buffer.put_bytes(0, misalignment);
-        self.buffer.advance(misalignment);
     }
 
     /// Appends a record to the entry that will follow `tip`. `write` gets the record's position.

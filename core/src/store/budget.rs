@@ -33,9 +33,9 @@ pub(crate) struct Budget {
 }
 
 impl Budget {
-    pub(crate) fn new(config: &Config, identity: Identity) -> Self {
+    pub(crate) fn new(config: &Config, identity: &Identity) -> Self {
         let total_bytes = config.disk_budget_bytes.unwrap_or(identity.default_budget_bytes);
-        let (sizes, shards) = (&config.sizes, u64::from(identity.shards));
+        let (sizes, shards) = (&config.sizes, identity.shape().shards().count() as u64);
         // Space is freed a segment at a time, so a small budget needs small files.
         let slice = (total_bytes / 32 / shards).max(1).next_multiple_of(BLOCK_BYTES as u64);
         let segment_bytes = slice.min(sizes.segment_bytes as u64);

@@ -25,7 +25,7 @@ const ENTRY_BYTES: usize = 1024 * 1024;
 pub(crate) enum Compacting {
     /// Ask again after the next piece of upkeep.
     Later,
-    /// The copy is durable. It replaces the segment once that is logged.
+    /// The copy is durable. It replaces the segment once the vote file says so.
     Done(Extent),
     /// Not in this pass.
     Impossible,
@@ -136,6 +136,9 @@ impl Archive {
         let is_damaged = job.is_complete && job.scanned_bytes != job.from.stored_bytes;
         if is_damaged || job.to.extent.stored_bytes >= job.from.stored_bytes {
             self.segment_mut(job.from.base).is_damaged = true;
+            if is_damaged {
+                self.suspect(job.from.base);
+            }
             job.failure =
                 Some(if is_damaged { "it is damaged" } else { "it would not shrink" }.into());
             return;

@@ -25,8 +25,8 @@ pub(super) struct Header {
     pub(super) position: u64,
     pub(super) term: u64,
     pub(super) index: u64,
-    /// Everything below this position was committed and synced when the entry was made. That is
-    /// how recovery tells damage from a torn tail.
+    /// Everything below this position was committed, and synced on the leader, when the entry was made.
+    /// That is how recovery knows what to apply, and a single node tells damage from a torn tail.
     pub(super) durable: u64,
     pub(super) wall_ms: i64,
     /// The checksum of the entry before.
@@ -62,6 +62,11 @@ impl Header {
             .filter(|header| header.position == position)
     }
 
+    /// The position that the header at the start of `bytes` names, unchecked.
+    pub(super) fn claimed_position(bytes: &[u8]) -> Option<u64> {
+        Some(Self::read(bytes.get(..HEADER_BYTES)?).position)
+    }
+
     fn read(bytes: &[u8]) -> Self {
         let mut fields = &bytes[8..HEADER_BYTES];
         let records_len = fields.get_u32();
@@ -89,6 +94,13 @@ impl Header {
 pub(crate) struct Entry {
     pub(super) header: Header,
     pub(super) bytes: Bytes,
+}
+
+/// An entry with the first position of the segment that holds it.
+#[derive(Debug, Clone)]
+pub(crate) struct Placed {
+    pub(crate) entry: Entry,
+    pub(super) segment: u64,
 }
 
 impl Entry {

@@ -61,15 +61,26 @@ pub(super) struct ColdReads {
 
 #[derive(Debug)]
 struct ColdFetch {
-    waiter: Waiter,
+    /// `None` once nobody will poll it.
+    waiter: Option<Waiter>,
     epoch: u64,
-    is_checked: bool,
+    known: Known,
     records: Fetched,
     /// The records that were not cached, in log order, each with its place in `records`.
     wanted: Vec<(Span, usize)>,
     /// For each read, its segment and its part of `wanted`.
     reads: Vec<(Extent, Range<usize>)>,
     reads_left: usize,
+}
+
+/// What is known of the spans that are asked for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Known {
+    /// An index has named them since the archive's epoch last rose.
+    Indexed,
+    /// They claim to be records. One that is not tells nothing about the disk.
+    Claimed,
+    Nothing,
 }
 
 impl ColdReads {
@@ -90,12 +101,15 @@ impl ColdReads {
 impl Archive {
     /// Starts to get records that an index has named since the [`epoch`](Self::epoch) last rose.
     pub(crate) fn fetch(&mut self, spans: Vec<Span>, reader: &mut Reader) -> Fetch {
-        self.start_fetch(spans, true, reader)
+        self.start_fetch(spans, Known::Indexed, reader)
     }
 
-    /// Starts to get bytes that need not be a record.
-    pub(super) fn fetch_unchecked(&mut self, span: Span, reader: &mut Reader) -> Fetch {
-        self.start_fetch(vec![span], false, reader)
+    /// Gives up on every fetch that has been started. None may be polled again.
+    pub(crate) fn forget_fetches(&mut self) {
+        self.cold.fetches.retain(|_, fetch| {
+            fetch.waiter = None;
+            fetch.reads_left > 0
+        });
     }
 
     /// Takes the end of a [`Task::Fetch`].
@@ -113,7 +127,7 @@ impl Archive {
         let bytes = outcome.map(|mut replies| replies.data());
         for &(span, slot) in wanted {
             let at = (span.position - range.start) as usize;
-            let unchecked = !fetch.is_checked || Bug::SkipChecksum.is_planted();
+            let unchecked = fetch.known == Known::Nothing || Bug::SkipChecksum.is_planted();
             let record = bytes.as_ref().ok().and_then(|bytes| {
                 let record = bytes.get(at..at + span.len as usize)?;
                 (unchecked || record::is_intact(home, span.position, record))
@@ -129,16 +143,34 @@ impl Archive {
                 )),
             });
         }
-        if !fetch.is_checked && fetch.epoch != self.epoch {
+        if fetch.known == Known::Nothing && fetch.epoch != self.epoch {
             fetch.records.fill(Err(Unreadable::Moved));
         }
         fetch.reads_left -= 1;
-        self.woken.extend((fetch.reads_left == 0).then_some(fetch.waiter));
+        let is_damaged = |record: &Result<_, _>| matches!(record, Err(Unreadable::Damaged(_)));
+        let (waiter, is_done) = (fetch.waiter, fetch.reads_left == 0);
+        if fetch.known == Known::Indexed
+            && wanted.iter().any(|(_, slot)| is_damaged(&fetch.records[*slot]))
+            && self.suspect(extent.base)
+        {
+            let damaged = self.cold.fetches[key].records.iter_mut().filter(|it| is_damaged(it));
+            damaged.for_each(|record| *record = Err(Unreadable::being_repaired()));
+        }
+        match waiter {
+            Some(waiter) if is_done => self.woken.push(waiter),
+            None if is_done => drop(self.cold.fetches.remove(key)),
+            _ => {}
+        }
         self.cold.bytes_in_flight -= (range.end - range.start) as usize;
         self.cold.issue(self.home.shard, disk);
     }
 
-    fn start_fetch(&mut self, spans: Vec<Span>, is_checked: bool, reader: &mut Reader) -> Fetch {
+    pub(super) fn start_fetch(
+        &mut self,
+        spans: Vec<Span>,
+        known: Known,
+        reader: &mut Reader,
+    ) -> Fetch {
         let records: Fetched =
             spans.iter().map(|span| self.tail.get(*span).ok_or(Unreadable::Moved)).collect();
         let mut wanted: Vec<_> = spans
@@ -176,11 +208,11 @@ impl Archive {
             first = part.end;
             reads.push((extent, part));
         }
-        let (waiter, epoch, reads_left) = (reader.waiter, self.epoch, reads.len());
+        let (waiter, epoch, reads_left) = (Some(reader.waiter), self.epoch, reads.len());
         self.cold.fetches.insert(ColdFetch {
             waiter,
             epoch,
-            is_checked,
+            known,
             records,
             wanted,
             reads,

@@ -23,6 +23,7 @@ pub(super) struct Generations {
 #[derive(Debug)]
 pub(super) struct Loaded<T> {
     pub(super) value: T,
+    pub(super) packed: Bytes,
     pub(super) files: Generations,
     /// Writes the same bytes again. What we read may be only in the page cache, and after a failed
     /// sync the kernel would never write it.
@@ -32,9 +33,13 @@ pub(super) struct Loaded<T> {
 }
 
 impl Generations {
+    pub(super) fn new(home: Home, kind: FileKind) -> Self {
+        Self { home, kind, newest: 0, free_slot: 0 }
+    }
+
     /// Makes both files, holding `packed`. Their names still need a directory sync.
     pub(super) fn create(home: Home, kind: FileKind, packed: &[u8]) -> Vec<DiskOp> {
-        let bytes = Self { home, kind, newest: 0, free_slot: 0 }.encode(packed);
+        let bytes = Self::new(home, kind).encode(packed);
         Self::slots(home, kind)
             .flat_map(|file| [DiskOp::Create(file), write_synced(file, 0, bytes.clone())])
             .collect()
@@ -88,7 +93,7 @@ impl Generations {
             mirror.splice(..0, [DiskOp::Create(other), DiskOp::SyncDirectory]);
         }
         let files = Self { home, kind, newest, free_slot: other.number };
-        Ok(Some(Loaded { value, files, confirm: write_synced(file, 0, whole), mirror }))
+        Ok(Some(Loaded { value, packed, files, confirm: write_synced(file, 0, whole), mirror }))
     }
 
     /// Writes the next generation. Call [`written`](Self::written) once that has succeeded.

@@ -5,6 +5,7 @@ use std::task::{Poll, ready};
 
 use bytes::Bytes;
 
+use super::fetch::Known;
 use super::index::topic_key;
 use super::segment::Index;
 use super::table::KeyRow;
@@ -18,6 +19,11 @@ const SEGMENTS_AT_ONCE: usize = 64;
 /// The shard that a locator names.
 pub(crate) fn shard_of(locator: u64) -> u64 {
     locator >> POSITION_BITS
+}
+
+/// The place in its shard's log that a locator names.
+pub(crate) fn position_of(locator: u64) -> u64 {
+    locator & ((1 << POSITION_BITS) - 1)
 }
 
 /// The asking of one segment's key table, which may span blocks.
@@ -54,7 +60,7 @@ impl Load {
         archive: &mut Archive,
         reader: &mut Reader,
     ) -> Poll<Result<Option<Bytes>, Unreadable>> {
-        let position = self.locator & ((1 << POSITION_BITS) - 1);
+        let position = position_of(self.locator);
         loop {
             let extent = archive.segment(position).extent;
             let fits = |span: &Span| {
@@ -77,7 +83,9 @@ impl Load {
                 Stage::Start => {
                     let prefix =
                         Some(Span { position, len: record::PREFIX_BYTES as u32 }).filter(fits);
-                    prefix.map(|span| Stage::Prefix(archive.fetch_unchecked(span, reader)))
+                    prefix.map(|span| {
+                        Stage::Prefix(archive.start_fetch(vec![span], Known::Nothing, reader))
+                    })
                 }
                 Stage::Prefix(fetch) => match ready!(fetch.poll_one(archive)) {
                     Err(Unreadable::Moved) => Some(Stage::Start),
@@ -87,7 +95,9 @@ impl Load {
                         let len =
                             prefix.and_then(|prefix| record::claimed_len(&prefix)?.try_into().ok());
                         let span = len.map(|len| Span { position, len }).filter(fits);
-                        span.map(|span| Stage::Record(archive.fetch(vec![span], reader)))
+                        span.map(|span| {
+                            Stage::Record(archive.start_fetch(vec![span], Known::Claimed, reader))
+                        })
                     }
                 },
                 Stage::Record(fetch) => match ready!(fetch.poll_one(archive)) {

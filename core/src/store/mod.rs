@@ -3,22 +3,29 @@
 //! The [`Log`] takes records and hands them back once they are committed. The [`Archive`] indexes
 //! what was committed, reads it back and checkpoints it. [`Recovery`] rebuilds both after a start.
 
+mod aligned;
 mod archive;
 mod batch;
 mod boot;
 mod budget;
 mod compact;
 mod consensus;
+mod copy;
 mod entry;
 mod envelope;
 mod fetch;
+mod followers;
 mod generations;
+mod gossip;
 mod index;
+mod lend;
 mod log;
 mod lookup;
 mod pages;
 mod record;
 mod recovery;
+mod replica;
+mod replicas;
 mod scan;
 mod script;
 mod seek;
@@ -29,20 +36,27 @@ mod tail;
 mod timers;
 mod upkeep;
 mod vote;
+mod window;
 mod writer;
 
 use std::collections::BTreeMap;
 
-pub(crate) use archive::{Archive, Part, Reader, Waiter};
-pub(crate) use boot::{Boot, Identity};
+pub(crate) use aligned::aligned_buffer;
+pub(crate) use archive::{Archive, Part, Reader, Repairs, Waiter};
+pub(crate) use boot::{Boot, Booted, Forming, Identity};
 pub(crate) use budget::{Budget, Room, Usage};
 pub(crate) use compact::Compacting;
+pub(crate) use copy::{Copying, Remains};
+pub(crate) use entry::Placed;
 pub(crate) use fetch::Fetch;
-pub(crate) use log::{Committed, Log};
-pub(crate) use lookup::{KeySearch, Load, shard_of};
+pub(crate) use gossip::{Gossip, Parcel};
+pub(crate) use lend::Lender;
+pub(crate) use log::Log;
+pub(crate) use lookup::{KeySearch, Load, position_of, shard_of};
 pub(crate) use pages::HeldFences;
 pub(crate) use record::{Due, Logged, Placement, Recall, Stored, TimerKey, Wrapping};
 pub(crate) use recovery::{Recovered, Recovery};
+pub(crate) use replicas::{NodeId, Replicas};
 pub(crate) use script::{Disk, Finished, Outcome, Task};
 pub(crate) use seek::{Seek, Target};
 pub(crate) use segment::Extent;
@@ -54,7 +68,7 @@ use crate::catalog::TopicId;
 use crate::disk::{FileKind, FileName};
 
 /// The version that every file is written with, and the newest that this release reads.
-const FORMAT_VERSION: u16 = 1;
+const FORMAT_VERSION: u16 = 2;
 
 /// The bits of a locator that hold the position. The eight above them hold the shard.
 const POSITION_BITS: u32 = 55;
@@ -88,6 +102,12 @@ pub(crate) enum Unreadable {
     /// Its segment was compacted or deleted meanwhile, so it must be looked for again.
     #[error("stored data has moved")]
     Moved,
+}
+
+impl Unreadable {
+    fn being_repaired() -> Self {
+        Self::Refused("it is being repaired from another node".into())
+    }
 }
 
 /// What names a shard's files and salts their checksums.

@@ -34,6 +34,10 @@ pub(crate) enum Task {
         key: usize,
         read: usize,
     },
+    /// A read for a replica that is behind.
+    Lend,
+    /// A step of copying a checkpoint from the leader.
+    Copy,
     /// Nobody: the work is a hint or tidying, and may fail.
     Aside,
 }
@@ -59,6 +63,11 @@ impl Replies {
     pub(super) fn data(&mut self) -> Bytes {
         let DiskReply::Data(bytes) = self.next() else { panic!("a read gives data") };
         bytes
+    }
+
+    pub(super) fn listing(&mut self) -> super::Listing {
+        let DiskReply::Files(files) = self.next() else { panic!("a listing gives files") };
+        files.into_iter().collect()
     }
 
     pub(super) fn free_bytes(&mut self) -> u64 {
@@ -133,6 +142,10 @@ impl Disk {
         let Script { shard, task, current, replies, .. } = self.running.remove(key);
         let failure = error.map(|error| Failure { action: current.to_string(), error });
         Some(Finished { shard, task, outcome: failure.map_or(Ok(replies), Err) })
+    }
+
+    pub(crate) fn is_working_for(&self, shard: u8) -> bool {
+        self.running.iter().any(|(_, script)| script.shard == shard)
     }
 
     /// The next operation for the adapter.

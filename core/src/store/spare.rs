@@ -1,10 +1,10 @@
 //! The file that will be the next segment. A synced write over blocks that exist is about twice as
 //! quick as one that grows a file, so an old segment is recycled or zeros are written while idle.
 
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::Bytes;
 
-use super::Home;
 use super::script::{Disk, Task};
+use super::{Home, aligned_buffer};
 use crate::disk::{BLOCK_BYTES, DiskOp, FileKind, FileName};
 use crate::probe::Mark;
 
@@ -74,8 +74,7 @@ impl Spare {
 }
 
 fn aligned_zeros(len: usize) -> Bytes {
-    let mut zeros = BytesMut::zeroed(len + BLOCK_BYTES);
-    zeros.advance(zeros.as_ptr().addr().wrapping_neg() % BLOCK_BYTES);
-    zeros.truncate(len);
+    let mut zeros = aligned_buffer(len);
+    zeros.resize(len, 0);
     zeros.freeze()
 }

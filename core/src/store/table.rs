@@ -208,10 +208,10 @@ impl Layout {
         offset + len as u64
     }
 
-    /// The payload of a page as read from the file, if it is intact and in this release's format.
+    /// The payload of a page as read from the file, if it is intact and in a format that this release reads.
     pub(super) fn open(self, home: Home, base: u64, page: Page, bytes: &Bytes) -> Option<Bytes> {
         let (version, payload) = envelope::open(bytes, home, self.place(base, page))?;
-        (version == FORMAT_VERSION).then_some(payload)
+        (version <= FORMAT_VERSION).then_some(payload)
     }
 
     fn blocks(self, table: Table) -> u32 {

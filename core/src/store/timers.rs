@@ -36,6 +36,9 @@ impl Archive {
             segment.next_timer = pending.map(|(first, _)| first);
             self.runs.extend(segment.next_timer.map(|next| (next, segment.extent.base)));
         }
+        if self.runs.is_empty() {
+            self.stored.timer_bytes = 0;
+        }
     }
 
     /// Shows `visit` the timers after `taken` that are due before `until_ms`, in order and without

@@ -30,12 +30,13 @@ pub(super) struct Upkeep {
     files: Generations,
     /// The position of each stored checkpoint, older first.
     stored_at: [u64; 2],
-    /// The newest checkpoint and its position, until both files hold it.
-    newest: Option<(u64, Vec<u8>)>,
+    /// The newest checkpoint and its position. A single node drops its bytes once both files hold it.
+    newest: (u64, Bytes),
+    is_replicated: bool,
     /// Retention is waiting for the older file to catch up.
     wants_both: bool,
     pub(super) busy: Option<Work>,
-    /// A compacted segment that is on disk, until the log says that it replaces the old one.
+    /// A compacted segment that is on disk, until the vote file says that it replaces the old one.
     pub(super) compacted: Option<Segment>,
     pub(super) compaction_failed: bool,
     retry_at: Option<Moment>,
@@ -60,14 +61,16 @@ pub(super) struct Rebuild {
 }
 
 impl Upkeep {
-    /// Recovery leaves both checkpoint files at `position`.
-    pub(super) fn new(files: Generations, position: u64) -> Self {
+    /// Recovery leaves the `newest` checkpoint in both files.
+    pub(super) fn new(files: Generations, newest: (u64, Bytes), is_replicated: bool) -> Self {
+        let position = newest.0;
         Self {
             garbage: VecDeque::new(),
             indexes: VecDeque::new(),
             files,
             stored_at: [position; 2],
-            newest: None,
+            newest: if is_replicated { newest } else { (position, Bytes::new()) },
+            is_replicated,
             wants_both: false,
             busy: None,
             compacted: None,
@@ -86,7 +89,11 @@ impl Upkeep {
 
     /// Replaces any checkpoint that is still waiting for the disk.
     pub(super) fn checkpoint(&mut self, position: u64, packed: Vec<u8>) {
-        self.newest = Some((position, packed));
+        self.newest = (position, packed.into());
+    }
+
+    pub(super) fn latest_checkpoint(&self) -> &(u64, Bytes) {
+        &self.newest
     }
 
     /// Whether a compaction may start: no file of the name that it will use is yet to be removed.
@@ -135,6 +142,10 @@ impl Archive {
                 || queues.any(|(key, it)| it.from < extent.end && !self.offsets(*key).is_empty()))
     }
 
+    pub(super) fn older_checkpoint(&self) -> u64 {
+        self.upkeep.stored_at[0]
+    }
+
     /// Whether some upkeep will end, as of the last [`turn`](Self::turn).
     pub(crate) fn has_upkeep(&self) -> bool {
         self.upkeep.busy.is_some() || self.upkeep.retry_at.is_some()
@@ -164,8 +175,8 @@ impl Archive {
             self.start_on_index(base, now, disk);
         }
         let upkeep = &mut self.upkeep;
-        if let (None, Some((position, packed))) = (&upkeep.busy, &upkeep.newest)
-            && (upkeep.stored_at[1] < *position || upkeep.wants_both)
+        if let (None, (position, packed)) = (&upkeep.busy, &upkeep.newest)
+            && upkeep.stored_at[usize::from(!upkeep.wants_both)] < *position
         {
             upkeep.start(Work::Checkpoint(*position), shard, [upkeep.files.write(packed)], disk);
         }
@@ -191,7 +202,9 @@ impl Archive {
                 let upkeep = &mut self.upkeep;
                 upkeep.files.written();
                 (upkeep.stored_at, upkeep.wants_both) = ([upkeep.stored_at[1], position], false);
-                upkeep.newest.take_if(|(newest, _)| *newest == upkeep.stored_at[0]);
+                if !upkeep.is_replicated && upkeep.newest.0 == upkeep.stored_at[0] {
+                    upkeep.newest.1 = Bytes::new();
+                }
             }
             (Work::Rebuild(mut rebuild), Task::Scan { offset }) => {
                 let bytes = outcome.map(|mut replies| replies.data()).unwrap_or_else(|failure| {
@@ -268,18 +281,22 @@ impl Archive {
             self.upkeep.busy = Some(Work::Rebuild(rebuild));
             return;
         }
-        let home = self.home;
-        let segment = self.segment_mut(extent.base);
-        if segment.extent.file_number() != extent.file_number() {
+        if self.segment(extent.base).extent.file_number() != extent.file_number() {
             return;
         }
+        let rows = |layout: Layout| layout.rows.iter().sum::<u32>();
+        let lost_rows =
+            (extent.lost_rows + rows(extent.layout)).saturating_sub(rows(rebuild.index.layout()));
+        if rebuild.failure.is_none() && lost_rows > 0 && self.suspect(extent.base) {
+            rebuild.failure = Some(Unreadable::being_repaired());
+        }
+        let home = self.home;
+        let segment = self.segment_mut(extent.base);
         let index = match rebuild.failure {
             Some(failure) => Index::Unreadable(failure, now + RETRY_AFTER),
             None => {
                 Mark::IndexRebuilt.hit();
-                let rows = |layout: Layout| layout.rows.iter().sum::<u32>();
-                segment.extent.lost_rows = (extent.lost_rows + rows(extent.layout))
-                    .saturating_sub(rows(rebuild.index.layout()));
+                segment.extent.lost_rows = lost_rows;
                 if segment.extent.lost_rows > 0 {
                     tracing::error!(
                         "{} is damaged: some of its messages or timers are lost",

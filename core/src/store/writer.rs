@@ -3,13 +3,12 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::consensus::Receipt;
-use super::entry::{Entry, Tip};
+use super::entry::{Placed, Tip};
 use super::script::{Disk, Outcome, Task};
 use super::spare::Spare;
 use super::{Budget, Home};
 use crate::config::Flush;
-use crate::disk::{DiskOp, FileKind, FileName};
+use crate::disk::{DiskError, DiskOp, FileKind, FileName};
 use crate::probe::{Bug, Mark};
 use crate::{Fatal, Moment};
 
@@ -25,6 +24,9 @@ const SPARE_RETRY_AFTER: Duration = Duration::from_secs(10);
 /// Well under the 1,024 buffers that one vectored write may have.
 const MAX_ENTRIES_PER_WRITE: usize = 64;
 
+/// The most in one write, unless it is a single entry.
+pub(super) const MAX_WRITE_BYTES: u64 = 16 * 1024 * 1024;
+
 /// How a piece of the log's disk work ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Written {
@@ -35,8 +37,7 @@ pub(crate) enum Written {
 
 #[derive(Debug)]
 pub(super) struct Proposal {
-    pub(super) entry: Entry,
-    pub(super) receipt: Receipt,
+    pub(super) placed: Placed,
     /// Sync it even with [`Flush::Async`].
     pub(super) must_sync: bool,
 }
@@ -49,12 +50,17 @@ pub(super) struct Writer {
     /// The first position of the segment that is being written.
     base: u64,
     capacity: u64,
-    /// The next write starts a segment. It stays set until one has, because a failed attempt may
-    /// have left the new file behind, and recovery would then look for the next entry there.
-    roll_due: bool,
+    /// Later segments that may have a file: one whose start failed, or whose entries were replaced.
+    /// Recovery would look for the next entry there, so they go before anything is written.
+    strays: Vec<u64>,
+    /// The earlier segments whose entries may yet be replaced.
+    earlier: VecDeque<u64>,
+    /// The newest stray's file is gone, and the directory is yet to be synced.
+    is_stray_removed: bool,
     /// The proposals being written, then those that wait.
     queue: VecDeque<Proposal>,
     in_flight: Option<Step>,
+    started_at: Moment,
     written: Tip,
     durable: u64,
     /// The position that the background sync in flight will make durable.
@@ -67,16 +73,19 @@ pub(super) struct Writer {
 #[derive(Debug, Clone, Copy)]
 enum Step {
     Roll,
+    RemoveStray,
+    ForgetStray,
     Write { entries: usize, sync: bool },
 }
 
 impl Writer {
-    /// Continues the segment at `base`, whose file has `file_len` bytes and is durable up to `tip`.
+    /// Goes on from `tip`, up to which the log is durable. `segments` are those from the last applied
+    /// entry's on, and the last has a file of `file_len` bytes.
     pub(super) fn new(
         home: Home,
         flush: Flush,
         budget: Budget,
-        (base, file_len): (u64, u64),
+        (mut segments, file_len): (VecDeque<u64>, u64),
         tip: Tip,
         spare: Spare,
     ) -> Self {
@@ -84,11 +93,14 @@ impl Writer {
             home,
             flush,
             budget,
-            base,
+            base: segments.pop_back().expect("the log ends in a segment"),
             capacity: budget.segment_bytes_after(file_len / 2),
-            roll_due: false,
+            strays: Vec::new(),
+            earlier: segments,
+            is_stray_removed: false,
             queue: VecDeque::new(),
             in_flight: None,
+            started_at: Moment::ZERO,
             written: tip,
             durable: tip.position,
             syncing: None,
@@ -102,9 +114,19 @@ impl Writer {
         self.queue.push_back(proposal);
     }
 
-    /// The segment that the last finished write went to.
-    pub(super) fn base(&self) -> u64 {
-        self.base
+    /// Goes back to an earlier end, after which other entries are to be written.
+    pub(super) fn rewind(&mut self, tip: Tip) {
+        assert!(self.queue.is_empty() && self.flush == Flush::Sync);
+        (self.written, self.durable) = (tip, tip.position);
+        self.leave_segments_after(tip.position);
+    }
+
+    pub(super) fn capacity(&self) -> u64 {
+        self.capacity
+    }
+
+    pub(super) fn stalled_for(&self, now: Moment) -> Duration {
+        self.in_flight.map_or(Duration::ZERO, |_| now - self.started_at)
     }
 
     pub(super) fn written(&self) -> Tip {
@@ -123,11 +145,6 @@ impl Writer {
         !self.queue.is_empty()
     }
 
-    /// Ends the segment at `base` with the next write, however full it is.
-    pub(super) fn roll_soon(&mut self, base: u64) {
-        self.roll_due |= base == self.base;
-    }
-
     pub(super) fn sync_now(&mut self) {
         self.sync_at = self.sync_at.map(|_| Moment::ZERO);
     }
@@ -143,29 +160,42 @@ impl Writer {
     }
 
     /// Starts the next write, if none is in flight.
-    pub(super) fn write(&mut self, disk: &mut Disk) {
-        if self.in_flight.is_some() || self.queue.is_empty() {
-            return;
+    pub(super) fn write(&mut self, now: Moment, disk: &mut Disk) {
+        let Some(first) = self.queue.front().filter(|_| self.in_flight.is_none()) else { return };
+        let (segment, start) = (first.placed.segment, first.placed.entry.header.position);
+        // Entries that are known to be committed are never replaced.
+        let committed = first.placed.entry.header.durable;
+        while self.earlier.get(1).is_some_and(|next| *next < committed) {
+            self.earlier.pop_front();
         }
-        let offset = self.used();
-        let mut end = offset;
-        let fitting = self.queue.iter().take(MAX_ENTRIES_PER_WRITE).take_while(|proposal| {
-            end += proposal.entry.bytes.len() as u64;
-            end <= self.capacity
-        });
-        let entries = fitting.count();
-        self.roll_due = offset > 0 && (self.roll_due || entries == 0);
-        if self.roll_due {
+        self.started_at = now;
+        self.leave_segments_after(segment);
+        if let Some(&stray) = self.strays.iter().max() {
+            Mark::StraySegmentRemoved.hit();
+            let (step, op) = match std::mem::take(&mut self.is_stray_removed) {
+                false => (Step::RemoveStray, DiskOp::Remove(self.home.file(FileKind::Log, stray))),
+                true => (Step::ForgetStray, DiskOp::SyncDirectory),
+            };
+            self.in_flight = Some(step);
+            return disk.run(self.home.shard, Task::LogWrite, [op]);
+        }
+        if segment != self.base {
             return self.roll(disk);
         }
-        let proposals = self.queue.range(..entries.max(1));
+        let fitting = self.queue.iter().take(MAX_ENTRIES_PER_WRITE).take_while(
+            |Proposal { placed, .. }| {
+                placed.segment == segment && placed.entry.tip().position - start <= MAX_WRITE_BYTES
+            },
+        );
+        let (offset, proposals) = (self.used(), self.queue.range(..fitting.count().max(1)));
         let direct = self.flush == Flush::Sync;
         let sync = direct || proposals.clone().any(|proposal| proposal.must_sync);
         // Of two syncs at once, only one is sure to hear of a failure.
         if sync && self.syncing.is_some() {
             return;
         }
-        let chunks: Vec<_> = proposals.map(|proposal| proposal.entry.bytes.clone()).collect();
+        let chunks: Vec<_> =
+            proposals.map(|proposal| proposal.placed.entry.bytes.clone()).collect();
         self.in_flight = Some(Step::Write { entries: chunks.len(), sync });
         let sync = sync && !Bug::ReplyBeforeSync.is_planted();
         let write = DiskOp::Write { file: self.file(), offset, chunks, direct, sync };
@@ -187,29 +217,39 @@ impl Writer {
         Moment::earliest([self.sync_deadline(), self.spare_deadline(has_room)])
     }
 
-    /// Takes the end of a [`Task::LogWrite`], and returns the last proposal that it persisted.
-    pub(super) fn complete_write(&mut self, succeeded: bool, now: Moment) -> Option<Receipt> {
+    /// Takes the end of a [`Task::LogWrite`], and tells whether the disk had room for it.
+    pub(super) fn complete_write(&mut self, outcome: Outcome, now: Moment) -> Result<bool, Fatal> {
         let step = self.in_flight.take().expect("a write was in flight");
         self.idle_at = self.idle_at.max(now + IDLE_AFTER);
+        let is_gone =
+            |error: &DiskError| matches!((step, error), (Step::RemoveStray, DiskError::NotFound));
+        if let Some(failure) = outcome.err().filter(|failure| !is_gone(&failure.error)) {
+            failure.tolerate_full()?;
+            self.strays.extend(matches!(step, Step::Roll).then_some(self.written.position));
+            return Ok(false);
+        }
         match step {
-            _ if !succeeded => None,
+            Step::RemoveStray => self.is_stray_removed = true,
+            Step::ForgetStray => {
+                let newest = self.strays.iter().max().copied();
+                self.strays.retain(|stray| Some(*stray) != newest);
+            }
             Step::Roll => {
                 self.capacity = self.budget.segment_bytes_after(self.used());
-                (self.base, self.roll_due) = (self.written.position, false);
+                self.earlier.push_back(std::mem::replace(&mut self.base, self.written.position));
                 (self.durable, self.sync_at) = (self.written.position, None);
-                None
             }
             Step::Write { entries, sync } => {
-                let last = self.queue.drain(..entries).next_back()?;
-                self.written = last.entry.tip();
+                let last = self.queue.drain(..entries).next_back().expect("it had an entry");
+                self.written = last.placed.entry.tip();
                 if sync {
                     (self.durable, self.sync_at) = (self.written.position, None);
                 } else {
                     self.sync_at.get_or_insert(now + ASYNC_SYNC_AFTER);
                 }
-                Some(last.receipt)
             }
         }
+        Ok(true)
     }
 
     pub(super) fn complete_sync(&mut self, outcome: Outcome) -> Result<(), Fatal> {
@@ -245,6 +285,13 @@ impl Writer {
         ];
         self.in_flight = Some(Step::Roll);
         disk.run(self.home.shard, Task::LogWrite, ops.into_iter().flatten());
+    }
+
+    fn leave_segments_after(&mut self, position: u64) {
+        while self.base > position {
+            let before = self.earlier.pop_back().expect("a committed entry is not replaced");
+            self.strays.push(std::mem::replace(&mut self.base, before));
+        }
     }
 
     fn sync_deadline(&self) -> Option<Moment> {

@@ -38,6 +38,9 @@ pub mod request {
     pub const DELETE_KEY_VALUE: i32 = 102;
     pub const REGISTER_BROKER: i32 = 103;
     pub const UNREGISTER_BROKER: i32 = 104;
+    pub const CLUSTER_STATUS: i32 = 9000;
+    pub const ADD_NODE: i32 = 9001;
+    pub const REMOVE_NODE: i32 = 9002;
     pub const ROUTE: i32 = 105;
     pub const CLUSTER_INFO: i32 = 106;
     pub const PUT_GROUP: i32 = 200;

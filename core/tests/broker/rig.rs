@@ -219,7 +219,9 @@ impl Rig {
             }
             Output::Pause(_) => self.is_paused = true,
             Output::Resume(_) => self.is_paused = false,
-            Output::Close(_) | Output::Mail { .. } | Output::Stopped(_) => panic!("{output:?}"),
+            Output::Close(_) | Output::Dial { .. } | Output::Mail { .. } | Output::Stopped(_) => {
+                panic!("{output:?}")
+            }
         }
     }
 }

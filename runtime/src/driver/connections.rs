@@ -74,11 +74,13 @@ impl<S: Socket> Connections<S> {
     /// Takes on a connection, and gives the input that tells the core.
     pub(super) fn open(
         &mut self,
-        Accepted { stream, service, local, peer, seat }: Accepted,
+        Accepted { stream, service, local, peer, seat, dial }: Accepted,
         adopt: impl FnOnce(TcpStream) -> io::Result<S>,
     ) -> Option<Input> {
         let socket = adopt(stream)
-            .inspect_err(|error| tracing::warn!(%peer, %error, "cannot watch a new connection"))
+            .inspect_err(
+                |error| tracing::warn!(%peer, ?dial, %error, "cannot watch a new connection"),
+            )
             .ok()?;
         let id = ConnectionId(self.next_id);
         self.next_id += 1;

@@ -209,7 +209,7 @@ impl Process {
         let (client, service) = env.net.origin(link);
         let port = match service {
             Service::NameServer => NAME_SERVER_PORT,
-            Service::Broker => self.config.broker_port,
+            _ => self.config.broker_port,
         };
         let peer = (Ipv4Addr::new(10, 0, 1, client as u8), 32768 | link.0 as u16).into();
         let (connection, local) =
@@ -336,6 +336,7 @@ impl Process {
                 let delay = machine.random.latency(thread.lag);
                 env.agenda.after(delay, self.event(ProcessEvent::Mail { from: id, to }));
             }
+            Output::Dial { .. } => unreachable!("it has no peers"),
             Output::Ready(store) => {
                 thread.ready = true;
                 self.shards = store.shards.into();
