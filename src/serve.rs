@@ -30,6 +30,7 @@ pub(crate) fn run(settings: &Settings) -> anyhow::Result<()> {
         data_dir: settings.data_dir.clone(),
         listen: settings.listen,
         namesrv_port: settings.namesrv_port,
+        grpc_port: settings.grpc_port(),
         disk: engine.disk,
         pin_threads: settings.pin_threads,
         tls: Some(tls.clone()),

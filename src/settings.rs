@@ -12,6 +12,7 @@ use clap::{ArgAction, ValueEnum, value_parser};
 use gantry_core::config::{
     Config, Delivery, Flush, Limits, MAX_MESSAGE_BYTES, MAX_SHARDS, Sizes, WhenFull,
 };
+use gantry_runtime::GrpcPort;
 
 pub(crate) use self::layers::Layers;
 use self::security::Security;
@@ -29,6 +30,9 @@ mod values;
 
 /// As many cores as an affinity mask can name.
 const MAX_THREADS: u16 = 1024;
+
+/// That of RocketMQ's proxy.
+const DEFAULT_GRPC_PORT: u16 = 8081;
 
 static DEFAULT: LazyLock<Config> = LazyLock::new(Config::default);
 
@@ -59,6 +63,10 @@ pub(crate) struct Settings {
     #[arg(long, help_heading = NETWORK)]
     #[arg(value_name = "PORT", default_value_t = DEFAULT.broker_port)]
     broker_port: u16,
+
+    /// The port for gRPC clients, or 0 for any free one. By default 8081, or any if that is taken
+    #[arg(long, help_heading = NETWORK, value_name = "PORT")]
+    grpc_port: Option<u16>,
 
     #[command(flatten)]
     pub(crate) security: Security,
@@ -219,6 +227,15 @@ pub(crate) enum DiskName {
 }
 
 impl Settings {
+    /// Without the setting, a second broker on the machine starts too.
+    pub(crate) fn grpc_port(&self) -> GrpcPort {
+        match self.grpc_port {
+            Some(port) => GrpcPort::Fixed(port),
+            None if self.broker_port == 0 => GrpcPort::Fixed(0),
+            None => GrpcPort::Preferred(DEFAULT_GRPC_PORT),
+        }
+    }
+
     /// Checks the settings against each other, and gives the core its share of them.
     pub(crate) fn core_config(&self) -> anyhow::Result<Config> {
         let advertise = self.advertise.as_ref().map(|endpoint| endpoint.resolve(self.broker_port));

@@ -62,6 +62,10 @@ impl Context {
         self.config.cluster.as_ref().expect("only a node of a cluster asks")
     }
 
+    pub(crate) fn broker_named(&self, name: &str) -> Option<BrokerId> {
+        self.shape.brokers().find(|broker| self.broker_name(*broker) == name)
+    }
+
     pub(crate) fn has_every_shard_opened(&self) -> bool {
         self.shape.shards().all(|shard| self.usage.contains_key(&shard))
     }

@@ -33,6 +33,8 @@ pub enum Service {
     Broker,
     /// The port for the other nodes of a cluster.
     Peer,
+    /// The port of RocketMQ 5's gRPC clients, which needs the `grpc` feature.
+    Grpc,
 }
 
 /// Something that happened to a worker.

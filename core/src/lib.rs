@@ -14,7 +14,12 @@ pub mod disk;
 mod error;
 mod figures;
 mod filter;
+mod fronts;
+#[cfg(feature = "grpc")]
+pub mod grpc;
+mod intake;
 mod io;
+mod lane;
 mod mail;
 mod message;
 mod operation;

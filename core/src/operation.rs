@@ -13,6 +13,7 @@ use crate::access::{Principal, UserEdit};
 use crate::catalog::{BrokerId, GroupId, GroupSettings, Start, TopicId, TopicSettings};
 use crate::figures::{Consultation, Figures, Producer, Reset, Shift, Survey};
 use crate::filter::{Expression, Filter};
+use crate::lane::Manner;
 use crate::message::Draft;
 pub(crate) use crate::refusal::{Quoted, Refusal};
 use crate::store::QueueKey;
@@ -101,6 +102,13 @@ pub(crate) enum ShardOp {
         offsets: Vec<u64>,
     },
     Hide(Caller, Hide),
+    /// Refused if the delivery has ended.
+    AckInTime(Caller, Handle),
+    /// Makes a popped message a dead letter.
+    GiveUp(Caller, Handle),
+    Renew(Caller, Renew),
+    /// Answer this connection's held pops with this ticket now.
+    CallOff(Peer, u32),
     Search(Caller, Box<Search>),
     /// The message at a locator, if it is of this topic and the principal may read it.
     View {
@@ -152,6 +160,9 @@ impl ShardOp {
             | Self::Pop(caller, _)
             | Self::Ack { caller, .. }
             | Self::Hide(caller, _)
+            | Self::AckInTime(caller, _)
+            | Self::GiveUp(caller, _)
+            | Self::Renew(caller, _)
             | Self::Search(caller, _)
             | Self::View { caller, .. }
             | Self::SendBack(caller, _)
@@ -160,6 +171,7 @@ impl ShardOp {
             | Self::Reset(caller, _)
             | Self::Hand { caller, .. }
             | Self::EndTransaction(caller, _) => Some(caller),
+            Self::CallOff(..) => None,
             Self::Check { .. } | Self::Checked { .. } | Self::Moved { .. } | Self::Release(_) => {
                 None
             }
@@ -238,7 +250,33 @@ pub(crate) struct Pop {
     pub(crate) ordered: bool,
     /// The same in a repeat of an ordered pop whose reply was lost.
     pub(crate) attempt: Option<Arc<str>>,
+    pub(crate) manner: Manner,
 }
+
+/// One delivery of a popped message.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Handle {
+    pub(crate) group: GroupId,
+    pub(crate) queue: QueueKey,
+    pub(crate) offset: u64,
+    pub(crate) token: i64,
+}
+
+/// Word that a consumer is still at work on what it has popped as this holder.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Renew {
+    pub(crate) group: GroupId,
+    pub(crate) topic: TopicId,
+    pub(crate) holder: u32,
+    /// From now on.
+    pub(crate) invisible: Duration,
+    /// The pops whose messages it was given, sorted. The answer to another may have been lost with a
+    /// leader. `None` if the consumer has ended, so that nothing is to stay hidden for longer.
+    pub(crate) batches: Option<Vec<Batch>>,
+}
+
+/// A pop's queue and token.
+pub(crate) type Batch = (u16, i64);
 
 /// A change of how long a popped message stays invisible.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -504,6 +542,8 @@ pub(crate) enum Answer {
     Appended(Receipt),
     Pulled(Pulled),
     Popped(Popped),
+    /// The batches of which some message is still out.
+    Renewed(Vec<Batch>),
     /// The token that a popped message has now.
     Token(i64),
     /// In wire form.

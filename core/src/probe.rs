@@ -138,6 +138,14 @@ pub enum Mark {
     PopRedelivers,
     /// Another pop claimed the messages that one had read.
     PopOvertaken,
+    /// A pop passed a message whose lane was busy, or not subscribed to.
+    PassedInLane,
+    /// A message's invisibility was changed for its holder.
+    InvisibilityRenewed,
+    /// Popped messages that no client got were made visible again.
+    PoppedGivenBack,
+    /// An acknowledgement came after its delivery had ended.
+    AckTooLate,
     /// A popped message became a dead letter.
     PopAttemptsRanOut,
     /// A member was kept from passing a message that the one taking over wants.

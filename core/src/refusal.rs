@@ -61,6 +61,10 @@ impl Refusal {
         Self::Unavailable(format!("the broker has reached its limit of {limit} held pulls"))
     }
 
+    pub(crate) fn overloaded() -> Self {
+        Self::Unavailable("the broker is overloaded: its disk is not keeping up".into())
+    }
+
     pub(crate) fn disk_full() -> Self {
         Self::Unavailable("the broker's disk is full".into())
     }

@@ -196,8 +196,8 @@ impl Dealer {
         }
         let seats = match service {
             Service::NameServer => &self.name_server,
-            Service::Broker => &self.broker,
             Service::Peer => &self.peer,
+            Service::Broker | Service::Grpc => &self.broker,
         };
         let (worker, seat) = seats.iter().enumerate().min_by_key(|(_, seat)| taken(seat))?;
         Some((worker, seat.clone()))

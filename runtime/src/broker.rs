@@ -32,6 +32,8 @@ pub struct Options {
     pub listen: IpAddr,
     /// The name server's port, or 0 for any free one.
     pub namesrv_port: u16,
+    /// The port for gRPC clients, which need the core's `grpc` feature.
+    pub grpc_port: GrpcPort,
     /// How disk work is done.
     pub disk: Backend,
     /// Whether each worker keeps to one core. By default it does if there is a worker for every
@@ -39,6 +41,17 @@ pub struct Options {
     pub pin_threads: Option<bool>,
     /// The certificates. Without any, TLS is offered with a self-signed one.
     pub tls: Option<Tls>,
+}
+
+/// Where gRPC is served. Port 0 is any free one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum GrpcPort {
+    /// Nowhere.
+    Off,
+    /// On this port, or the start fails.
+    Fixed(u16),
+    /// On this port, or on any free one if it is taken.
+    Preferred(u16),
 }
 
 impl Options {
@@ -49,6 +62,7 @@ impl Options {
             data_dir: data_dir.into(),
             listen: Ipv4Addr::LOCALHOST.into(),
             namesrv_port: 0,
+            grpc_port: GrpcPort::Off,
             disk: Backend::Threads,
             pin_threads: None,
             tls: None,
@@ -73,6 +87,7 @@ impl Options {
 pub struct Broker {
     name_server_address: SocketAddr,
     broker_addresses: Vec<SocketAddr>,
+    grpc_address: Option<SocketAddr>,
     pinned_cores: Vec<usize>,
     directory: Arc<Directory>,
     control: Arc<Control>,
@@ -88,6 +103,7 @@ impl Broker {
     pub fn start<R: Runtime>(options: Options) -> Result<Self, Error> {
         options.config.validate()?;
         let listeners = bind(&options)?;
+        let grpc = bind_grpc(&options)?;
         let Options { mut config, data_dir, disk, pin_threads, tls, .. } = options;
         let tls = tls.map_or_else(|| Tls::new(Default::default()), Ok)?;
         config.broker_port = listeners[1].address.port();
@@ -109,6 +125,7 @@ impl Broker {
                 .map(|listener| listener.address)
                 .collect(),
             stop: if config.cluster.is_some() { Order::Leave } else { Order::Stop },
+            grpc_address: grpc.as_ref().map(|listener| listener.address),
             pinned_cores: cores_to_pin(workers, pin_threads),
             directory,
             control: Arc::new(Control::new(wakers.collect())),
@@ -143,6 +160,7 @@ impl Broker {
         }
         drop(ready);
 
+        let listeners = listeners.into_iter().chain(grpc).collect();
         let dealer = Dealer::new(workers, descriptors.connections);
         let acceptor =
             Acceptor::new(listeners, interrupts, Outbox::new(&addresses, interrupt), dealer);
@@ -182,6 +200,11 @@ impl Broker {
     /// Where the broker listens: each name's port, then its VIP port if it has one.
     pub fn broker_addresses(&self) -> &[SocketAddr] {
         &self.broker_addresses
+    }
+
+    /// Where gRPC clients are served, if they are.
+    pub fn grpc_address(&self) -> Option<SocketAddr> {
+        self.grpc_address
     }
 
     /// Each worker's core. Empty if they are not pinned.
@@ -260,6 +283,15 @@ fn bind(options: &Options) -> Result<Vec<Listener>, Error> {
         .chain(for_peers.map(|port| (port, Service::Peer, "cluster's other nodes")))
         .map(|(port, service, purpose)| Listener::bind(options.listen, port, service, purpose))
         .collect()
+}
+
+fn bind_grpc(options: &Options) -> Result<Option<Listener>, Error> {
+    let bind = |port| Listener::bind(options.listen, port, Service::Grpc, "gRPC service").map(Some);
+    match options.grpc_port {
+        GrpcPort::Off => Ok(None),
+        GrpcPort::Fixed(port) => bind(port),
+        GrpcPort::Preferred(port) => bind(port).or_else(|_| bind(0)),
+    }
 }
 
 fn cores_to_pin(workers: u16, wanted: Option<bool>) -> Vec<usize> {

@@ -17,7 +17,7 @@ mod mailbox;
 mod runtime;
 pub mod tls;
 
-pub use broker::{Broker, Options, Stopper};
+pub use broker::{Broker, GrpcPort, Options, Stopper};
 pub use error::Error;
 pub use runtime::{Runtime, Socket};
 pub use tls::Tls;

@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use gantry_core::config::{Flush, WhenFull};
 use gantry_core::{Config, StoreSummary};
 use gantry_runtime::disk::Backend;
-use gantry_runtime::{Broker, Tls};
+use gantry_runtime::{Broker, GrpcPort, Tls};
 
 use super::engine::Engine;
 use crate::settings::Settings;
@@ -24,6 +24,7 @@ pub(super) fn render(
     let rows = [
         ("name server", name_server.to_string()),
         ("broker", addresses(config, broker)),
+        ("gRPC", grpc(settings, broker)),
         ("access", access(config).into()),
         ("tls", encryption(tls)),
         ("runtime", format!("{}, {}", settings.runtime, threads(config, broker))),
@@ -81,6 +82,16 @@ fn encryption(tls: &Tls) -> String {
     match &settings.identity {
         Some(identity) => format!("{demand}; {}", identity.certificate.display()),
         None => format!("{demand}; self-signed"),
+    }
+}
+
+fn grpc(settings: &Settings, broker: &Broker) -> String {
+    match (broker.grpc_address(), settings.grpc_port()) {
+        (Some(address), GrpcPort::Preferred(port)) if address.port() != port => {
+            format!("{address}, because port {port} is taken; --grpc-port fixes it")
+        }
+        (Some(address), _) => address.to_string(),
+        (None, _) => "off".into(),
     }
 }
 

@@ -10,6 +10,7 @@ mod crashes;
 mod damage;
 mod delivery;
 mod full_disk;
+mod grpc;
 mod harness;
 mod resources;
 mod rust_client;

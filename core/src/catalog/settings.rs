@@ -59,7 +59,7 @@ pub(crate) struct GroupSettings {
     pub(crate) consume_enable: bool,
     consume_from_min_enable: bool,
     pub(crate) consume_broadcast_enable: bool,
-    consume_message_orderly: bool,
+    pub(crate) consume_message_orderly: bool,
     pub(crate) retry_queue_nums: u16,
     pub(crate) retry_max_times: i32,
     group_retry_policy: RetryPolicy,
@@ -92,14 +92,19 @@ impl Default for GroupSettings {
 }
 
 impl GroupSettings {
-    /// The wait after this many retries, if the group has a policy of its own.
+    /// The wait after this many retries, if the group has a policy of its own. A list is read as the
+    /// delay levels are, from its third step.
     pub(crate) fn back_off(&self, retries: u32) -> Option<Duration> {
+        self.back_off_from(2, retries)
+    }
+
+    /// The same, with a list read from the step with this index.
+    pub(crate) fn back_off_from(&self, first_step: usize, retries: u32) -> Option<Duration> {
         let policy = &self.group_retry_policy;
         let ms = match (policy.kind, &policy.exponential_retry_policy) {
-            // The list is read as the delay levels are, from its third step.
             (RetryKind::Customized, _) => {
                 let steps = &policy.customized_retry_policy.as_ref()?.next;
-                *steps.get(retries as usize + 2).or(steps.last())?
+                *steps.get(first_step + retries as usize).or(steps.last())?
             }
             (RetryKind::Exponential, curve) => {
                 let RetryCurve { initial, max, multiplier } = curve.clone().unwrap_or_default();
@@ -172,6 +177,10 @@ impl Attributes {
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+
+    pub(crate) fn get(&self, key: &str) -> Option<&str> {
+        self.0.get(key).map(String::as_str)
     }
 
     /// The result of taking `self` as edits to `current`.

@@ -9,7 +9,7 @@ pub mod calls;
 mod consumer;
 mod error;
 mod frames;
-mod java;
+pub(crate) mod java;
 mod producer;
 mod reply;
 mod routes;

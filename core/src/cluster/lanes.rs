@@ -91,6 +91,9 @@ impl Request {
                     | S::Lock(..)
                     | S::Unlock(..)
                     | S::Ack { .. }
+                    | S::AckInTime(..)
+                    | S::GiveUp(..)
+                    | S::Renew(..)
                     | S::Search(..)
                     | S::View { .. }
             ) | Self::Coordinator(

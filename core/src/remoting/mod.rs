@@ -25,7 +25,6 @@ mod statistics;
 mod status;
 mod steering;
 mod table;
-mod terms;
 mod tuning;
 mod users;
 
@@ -46,19 +45,17 @@ use crate::access::Principal;
 use crate::catalog::BrokerId;
 use crate::config::BROKER_PORT_STEP;
 use crate::context::Context;
+use crate::intake::MAX_PAUSE;
 use crate::operation::{Answer, CoordinatorOp, Peer, Push, Refusal, Role, ShardOp};
 use crate::probe::Mark;
 use crate::wire::{Frame, FrameError};
 use crate::{ConnectionId, Map, Moment, Output, Service};
 
-/// A Java client gives up on a send after 3 s, and then closes its connection.
-const MAX_PAUSE: Duration = Duration::from_secs(2);
-
 /// How long a connection may sit on the memory of a large frame without sending more of it.
-const MAX_SILENCE_MID_FRAME: Duration = Duration::from_secs(10);
+pub(crate) const MAX_SILENCE_MID_FRAME: Duration = Duration::from_secs(10);
 
 /// Every client sends something at least twice a minute, so its host is gone.
-const MAX_SILENCE: Duration = Duration::from_secs(600);
+pub(crate) const MAX_SILENCE: Duration = Duration::from_secs(600);
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 

@@ -120,6 +120,7 @@ impl Exchange<'_> {
             start,
             ordered,
             attempt: attempt.map(Arc::from),
+            manner: Default::default(),
         };
         let caller = self.caller(Awaits::Pop { invisible, ordered });
         self.cx.post.ask_shard(topic.shard, ShardOp::Pop(caller, Box::new(pop)));

@@ -63,7 +63,8 @@ impl Connection {
             | Answer::Appended(_)
             | Answer::Pulled(_)
             | Answer::Popped(_)
-            | Answer::Token(_) => {
+            | Answer::Token(_)
+            | Answer::Renewed(_) => {
                 unreachable!("its reply needs more of the request")
             }
         };

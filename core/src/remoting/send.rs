@@ -6,11 +6,12 @@ use bytes::{BufMut, Bytes};
 use rand::Rng;
 use smallvec::{SmallVec, smallvec};
 
+use super::Connection;
 use super::exchange::{Exchange, Halt, Handled, Stall};
 use super::pending::Awaits;
-use super::recall::Handle;
-use super::{Connection, terms};
 use crate::catalog::{TopicSettings, names};
+use crate::intake::recall::Handle;
+use crate::intake::{self, DEFAULT_QUEUES, MESSAGE_OVERHEAD_BYTES, REGION, terms};
 use crate::message::{Draft, Notable, check_properties, key_hash, with_properties};
 use crate::operation::{
     Append, CoordinatorOp, Edit, Origin, Receipt, Refusal, Role, ShardOp, Terms,
@@ -25,12 +26,7 @@ use crate::wire::{
 /// 4 MiB of the smallest messages that applications batch is about 25,000.
 const MAX_BATCH_MESSAGES: usize = 65_536;
 
-/// What a message costs in memory on its way to the log, besides its bytes.
-const MESSAGE_OVERHEAD_BYTES: usize = 384;
-
 const PROPERTIES_ARENA_BYTES: usize = 16 * 1024;
-
-const REGION: &str = "DefaultRegion";
 
 /// Release 5.0.0, from which an ordered consumer counts one retry more when it gives up.
 const COUNTS_PAST_MAX_VERSION: i32 = 413;
@@ -102,15 +98,7 @@ impl<'a> Exchange<'a> {
             if let (Some(Terms { delay: Some(_), .. }), Some((_, queue, _))) =
                 (requested.terms.as_deref(), topic)
             {
-                check_properties(&properties)?;
-                let mut digits = itoa::Buffer::new();
-                properties = with_properties(
-                    &properties,
-                    &[
-                        ("REAL_TOPIC", header.topic.as_bytes()),
-                        ("REAL_QID", digits.format(queue.id).as_bytes()),
-                    ],
-                );
+                properties = intake::with_destination(&properties, &header.topic, queue.id)?;
             }
             smallvec![Draft::new(
                 header.flag,
@@ -174,10 +162,7 @@ impl<'a> Exchange<'a> {
         let overloaded = self.requests.is_overloaded(self.cx);
         if overloaded && self.requests.shedding {
             Mark::SendShed.hit();
-            return Err(Refusal::Unavailable(
-                "the broker is overloaded: its disk is not keeping up".into(),
-            )
-            .into());
+            return Err(Refusal::overloaded().into());
         }
         if overloaded || self.requests.must_queue {
             Mark::SenderPaused.hit();
@@ -232,7 +217,7 @@ impl<'a> Exchange<'a> {
             max_reconsume_times,
             is_batch: batch.is_some_and(Text::is_true),
         };
-        self.check_body_len(self.frame.body.len())?;
+        intake::check_body_len(self.frame.body.len(), &self.cx.config)?;
         Ok(header)
     }
 
@@ -301,43 +286,26 @@ impl<'a> Exchange<'a> {
         })
     }
 
-    fn check_body_len(&self, len: usize) -> Result<(), Refusal> {
-        match self.cx.config.limits.message_bytes {
-            _ if len == 0 => Err(Refusal::BadMessage("the message's body is empty".into())),
-            limit if len > limit => Err(Refusal::BadMessage(format!(
-                "a body of {len} bytes is over the limit of {limit}"
-            ))),
-            _ => Ok(()),
-        }
-    }
-
     fn create_topic(&mut self, header: &Header) -> Halt {
         let name = &*header.topic;
-        if let Err(refusal) = names::check_topic(name) {
-            return refusal.into();
-        }
-        let config = &self.cx.config;
         let from_template = || {
             let template = self.topic_settings(&header.template?.to_str()).ok()?;
             let queues = header
                 .template_queues
                 .and_then(Text::number)
-                .unwrap_or(4)
+                .unwrap_or(DEFAULT_QUEUES)
                 .min(template.write_queue_nums);
             let settings = TopicSettings {
                 perm: template.perm & !perm::INHERIT,
                 ..TopicSettings::with_queues(queues.max(1))
             };
-            (config.auto_create_topics && template.perm & perm::INHERIT != 0).then_some(settings)
+            (template.perm & perm::INHERIT != 0).then_some(settings)
         };
-        let for_dead_letters =
-            names::is_dead_letter_topic(name).then(|| TopicSettings::with_queues(1));
-        match for_dead_letters.or_else(|| names::implied_topic(name, config)).or_else(from_template)
-        {
-            Some(settings) => {
+        match intake::settings_for_new(name, from_template(), &self.cx.config) {
+            Ok(settings) => {
                 self.edit_first(Edit::EnsureTopic(self.connection.broker, name.into(), settings))
             }
-            None => Refusal::no_topic(name).into(),
+            Err(refusal) => refusal.into(),
         }
     }
 
@@ -356,7 +324,7 @@ impl<'a> Exchange<'a> {
             let cut_short =
                 || Refusal::BadMessage(format!("message {number} of the batch is cut short"));
             let item = batch::Item::parse(&mut rest).ok_or_else(cut_short)?;
-            self.check_body_len(item.body.len())?;
+            intake::check_body_len(item.body.len(), &self.cx.config)?;
             let notable = Notable::find(item.properties);
             if terms::delay(&notable, &self.cx.config, self.cx.now.wall_ms)?.is_some() {
                 return Err(Refusal::BadMessage(format!(
@@ -395,9 +363,7 @@ impl<'a> Exchange<'a> {
         }
         properties::terminate(arena);
         given_key.inspect(|key| properties::put(arena, properties::UNIQUE_KEY, key));
-        properties::put(arena, "CLUSTER", &self.cx.config.cluster_name);
-        properties::put(arena, "MSG_REGION", REGION);
-        properties::put(arena, "TRACE_ON", "true");
+        intake::put_brokers_properties(arena, &self.cx.config);
         arena.split().freeze()
     }
 }

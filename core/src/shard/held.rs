@@ -52,8 +52,14 @@ impl Held {
         callers.into_iter().map(|caller| self.remove(caller)).collect()
     }
 
-    pub(super) fn take_one_of(&mut self, peer: Peer) -> Option<(Caller, u64)> {
-        let (caller, _) = self.by_caller.range(first_of(peer)..=last_of(peer)).next()?;
+    /// One of a connection's, among those whose job `is_meant`.
+    pub(super) fn take_one_of(
+        &mut self,
+        peer: Peer,
+        is_meant: impl Fn(u64) -> bool,
+    ) -> Option<(Caller, u64)> {
+        let mut held = self.by_caller.range(first_of(peer)..=last_of(peer));
+        let (caller, _) = held.find(|(_, (.., job))| is_meant(*job))?;
         Some((*caller, self.remove(*caller)))
     }
 

@@ -16,7 +16,7 @@ use crate::catalog::TopicId;
 use crate::context::Context;
 use crate::figures::{Consultation, Question};
 use crate::operation::{
-    Answer, Caller, CoordinatorOp, Peer, RecallTimer, Refusal, SendBack, ShardOp,
+    Answer, Caller, CoordinatorOp, Peer, Popped, RecallTimer, Refusal, SendBack, ShardOp,
 };
 use crate::probe::{Bug, Mark};
 use crate::store::{Load, QueueKey, Stored, Waiter};
@@ -147,7 +147,7 @@ impl Shard {
     /// Only a stopping broker's clients see the refusal. It makes them pause and reconnect, where an
     /// empty answer would have them pull again into a closing socket.
     pub(crate) fn release_held(&mut self, peer: Peer, cx: &mut Context) {
-        while let Some((caller, id)) = self.jobs.held.take_one_of(peer) {
+        while let Some((caller, id)) = self.jobs.held.take_one_of(peer, |_| true) {
             self.jobs.waiting.swap_remove(&id);
             cx.post.answer(caller, Err(Refusal::stopping()));
         }
@@ -169,6 +169,16 @@ impl Shard {
                 }
             };
             cx.post.redirect(crate::cluster::Request::Shard(self.number, op));
+        }
+    }
+
+    /// Ends the wait of a connection's pops that have this ticket.
+    pub(super) fn call_off(&mut self, peer: Peer, ticket: u32, cx: &mut Context) {
+        let Jobs { waiting, held, .. } = &mut self.jobs;
+        let is_meant = |job: &Job| matches!(job, Job::Pop(_, popper) if popper.ticket() == ticket);
+        while let Some((caller, id)) = held.take_one_of(peer, |id| is_meant(&waiting[&id])) {
+            waiting.swap_remove(&id);
+            cx.post.answer(caller, Ok(Answer::Popped(Popped::default())));
         }
     }
 

@@ -4,15 +4,17 @@
 //! The leader keeps two ledgers and feeds both the same records, one as they are appended and one as
 //! they commit. It decides against the first and checkpoints the second.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::growth::Watershed;
+use super::popping::{Flight, Popping};
 use super::resets::Fence;
 use super::state::Control;
 use crate::catalog::{GroupId, TopicId};
+use crate::lane::LaneKey;
 use crate::operation::Receipt;
 use crate::store::QueueKey;
 use crate::{Map, Set};
@@ -40,6 +42,11 @@ pub(super) enum Posting {
         next: u64,
         out: Vec<(u64, Flight)>,
         attempt: Option<Arc<str>>,
+        /// These wait in their lanes.
+        #[serde(default)]
+        passed: Vec<(u64, LaneKey)>,
+        #[serde(default)]
+        is_lite: bool,
     },
     /// One that is out has other terms now.
     Hidden {
@@ -85,45 +92,6 @@ pub(super) struct Half {
     pub(super) record_len: u32,
     pub(super) checks: u32,
     pub(super) check_ms: Option<i64>,
-}
-
-/// A message that was popped and not acknowledged.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Flight {
-    pub(super) visible_ms: i64,
-    pub(super) deliveries: u32,
-    pub(super) token: i64,
-}
-
-/// How far one group has popped one queue.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(super) struct Popping {
-    pub(super) next: u64,
-    pub(super) out: BTreeMap<u64, Flight>,
-    /// The same offsets, by when they become visible.
-    pub(super) by_time: BTreeSet<(i64, u64)>,
-    /// The id that the last pop gave itself.
-    pub(super) attempt: Option<Arc<str>>,
-    /// The offset after the last that it took.
-    #[serde(default)]
-    pub(super) attempt_end: u64,
-}
-
-impl Popping {
-    /// Everything below this is done with, so it is the group's offset.
-    pub(super) fn floor(&self) -> u64 {
-        self.out.keys().next().map_or(self.next, |first| self.next.min(*first))
-    }
-
-    fn set(&mut self, offset: u64, flight: Option<Flight>) {
-        if let Some(old) = self.out.remove(&offset) {
-            self.by_time.remove(&(old.visible_ms, offset));
-        }
-        if let Some(flight) = flight {
-            self.out.insert(offset, flight);
-            self.by_time.insert((flight.visible_ms, offset));
-        }
-    }
 }
 
 /// What makes two sends the same. An application that changes a message object and sends it again
@@ -226,11 +194,13 @@ impl Ledger {
                 }
             }
             Posting::HalfDecided(locator) => drop(self.halves.remove(locator)),
-            Posting::Popped { group, queue, next, out, attempt } => {
+            Posting::Popped { group, queue, next, out, attempt, passed, is_lite } => {
                 let popping = self.pops.entry((*group, *queue)).or_default();
                 (popping.next, popping.attempt) = (*next, attempt.clone());
                 popping.attempt_end = out.last().map_or(0, |(offset, _)| offset + 1);
                 out.iter().for_each(|(offset, flight)| popping.set(*offset, Some(*flight)));
+                passed.iter().for_each(|(offset, lane)| popping.pass(*offset, *lane));
+                popping.is_lite |= is_lite;
             }
             Posting::Hidden { group, queue, offset, flight } => {
                 self.pops.entry((*group, *queue)).or_default().set(*offset, Some(*flight));

@@ -5,6 +5,7 @@
 
 mod append;
 mod clock;
+mod flights;
 mod growth;
 mod held;
 mod jobs;
@@ -17,6 +18,7 @@ mod offsets;
 mod opening;
 mod peers;
 mod pop;
+mod popping;
 mod pull;
 mod reading;
 mod regroup;
@@ -170,6 +172,10 @@ impl Shard {
                 self.ack(caller, group, queue, offsets, cx)
             }
             ShardOp::Hide(caller, hide) => self.hide(caller, hide, cx),
+            ShardOp::AckInTime(caller, handle) => self.ack_in_time(caller, handle, cx),
+            ShardOp::GiveUp(caller, handle) => self.give_up(caller, handle, cx),
+            ShardOp::Renew(caller, renew) => self.renew(caller, renew, cx),
+            ShardOp::CallOff(peer, ticket) => self.call_off(peer, ticket, cx),
             ShardOp::Search(caller, search) => {
                 self.start(Job::Search(caller, Searching::new(search)), cx)
             }

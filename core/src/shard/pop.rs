@@ -2,29 +2,39 @@
 //!
 //! A message that is not acknowledged is delivered again from its own queue, so nothing is copied.
 //! A pop reads first and claims afterwards, and reads again if another got there in between.
+//! A message whose [lane](crate::lane) is busy is passed, and delivered when its turn comes.
 
 use std::task::{Poll, ready};
 
 use bytes::Bytes;
 
-use super::append::POSTING_BYTES;
+use super::flights::is_spent;
 use super::growth::RECHECK_AFTER;
 use super::jobs::{ANY_QUEUE, Next};
-use super::ledger::{Flight, Move, Posting};
-use super::offsets::require_group;
+use super::ledger::{Move, Posting};
+use super::popping::{Due, Flight, Popping};
 use super::pull::{self, Member, check_access};
 use super::reading::{Read, Reading};
 use super::{Shard, clock};
 use crate::Moment;
-use crate::catalog::GroupId;
 use crate::context::Context;
-use crate::operation::{Answer, Caller, Hide, Peer, Pop, Popped, Refusal};
-use crate::probe::{Bug, Mark};
+use crate::lane::{LaneKey, Laning, Manner};
+use crate::operation::{Answer, Peer, Pop, Popped, Refusal, Wish};
+use crate::probe::Mark;
 use crate::store::{QueueKey, Stored, Waiter};
 use crate::wire::Record;
 
 /// A group with this many messages of one queue out gets no new ones until it settles some.
 const MAX_OUT_PER_QUEUE: usize = 65_536;
+
+/// The same for messages that wait in their lanes, at 8 bytes each and about 150 for each lane.
+const MAX_WAITING_PER_QUEUE: usize = 262_144;
+
+/// How often a pop with lanes reads on, past messages that it cannot take, before others get a turn.
+const MAX_FURTHER_READINGS: u16 = 256;
+
+/// How many messages that retention has taken are settled in one record.
+const MAX_SETTLED_AT_ONCE: usize = 1024;
 
 #[derive(Debug)]
 pub(super) struct Popper {
@@ -33,6 +43,7 @@ pub(super) struct Popper {
     /// Where in the topic's queues this round began, and how many it has tried.
     first: u16,
     tried: u16,
+    further_readings: u16,
     /// Whether the round has waited for the disk or skipped messages, and so may have missed some.
     is_stale: bool,
     /// When the reading was planned, by the shard's clock.
@@ -41,7 +52,7 @@ pub(super) struct Popper {
 }
 
 /// What to read, and for a redelivery, which messages and how they stood.
-type Plan = (Reading, Vec<(u64, Flight)>);
+type Plan = (Reading, Vec<Due>);
 
 impl Popper {
     pub(super) fn new(pop: Box<Pop>, first: u16, now: Moment) -> Self {
@@ -49,11 +60,16 @@ impl Popper {
             hold_until: pull::hold_until(&pop.wish, now),
             first,
             tried: 0,
+            further_readings: 0,
             is_stale: false,
             planned_ms: 0,
             reading: None,
             pop,
         }
+    }
+
+    pub(super) fn ticket(&self) -> u32 {
+        self.pop.manner.ticket
     }
 }
 
@@ -74,7 +90,7 @@ impl Shard {
                     self.read_for(member, reading, waiter, cx)
                 } else {
                     let is_due = |row: crate::store::Row| {
-                        due.iter().any(|(offset, _)| *offset == row.offset)
+                        due.binary_search_by_key(&row.offset, |(offset, _)| *offset).is_ok()
                     };
                     reading
                         .poll(&mut self.applied.archive, &mut cx.reader(waiter), is_due)
@@ -97,7 +113,15 @@ impl Shard {
                         .pops
                         .get(&(pop.group, queue))
                         .is_some_and(|popping| popping.next > from);
-                    popper.is_stale |= has_moved && popped.backlog > 0;
+                    let has_more = has_moved && popped.backlog > 0;
+                    let may_read_on = pop.manner.laning.is_some()
+                        && popper.further_readings < MAX_FURTHER_READINGS;
+                    if has_more && may_read_on {
+                        popper.further_readings += 1;
+                        popper.tried -= 1;
+                    } else {
+                        popper.is_stale |= has_more;
+                    }
                 }
                 popper.reading = None;
             }
@@ -105,7 +129,11 @@ impl Shard {
             if usize::from(popper.tried) >= ids.len() {
                 break;
             }
-            let turn = (usize::from(popper.first) + usize::from(popper.tried)) % ids.len();
+            let turn = if pop.manner.by_priority {
+                ids.len() - 1 - usize::from(popper.tried)
+            } else {
+                (usize::from(popper.first) + usize::from(popper.tried)) % ids.len()
+            };
             (popper.tried, popper.planned_ms) = (popper.tried + 1, clock_ms);
             popper.reading = self.plan(
                 pop,
@@ -119,7 +147,7 @@ impl Shard {
             return Poll::Ready(Ok(Next::Answer(Answer::Popped(Popped::default()))));
         }
         pull::check_may_hold(&pop.wish, cx)?;
-        popper.tried = 0;
+        (popper.tried, popper.further_readings) = (0, 0);
         let poppings = queue_ids(pop, cx)?.filter_map(|id| {
             self.decided.pops.get(&(pop.group, QueueKey { topic: pop.topic, id }))
         });
@@ -138,58 +166,6 @@ impl Shard {
         )))
     }
 
-    pub(super) fn ack(
-        &mut self,
-        caller: Caller,
-        group: GroupId,
-        queue: QueueKey,
-        mut offsets: Vec<u64>,
-        cx: &mut Context,
-    ) {
-        let popping = self.decided.pops.get(&(group, queue));
-        if let Some(offset) =
-            offsets.iter().find(|offset| popping.is_none_or(|popping| **offset >= popping.next))
-        {
-            return cx.post.answer(
-                caller,
-                Err(Refusal::NotPopped(format!("the group has not popped offset {offset}"))),
-            );
-        }
-        offsets.retain(|offset| popping.is_some_and(|popping| popping.out.contains_key(offset)));
-        if !offsets.is_empty() {
-            let settled = super::state::Control::Post(Posting::Settled { group, queue, offsets });
-            if Bug::ForgetAcks.is_planted() {
-                self.decided.apply(&settled)
-            } else {
-                self.log_control(&settled, cx)
-            }
-        }
-        self.answer_after_commit(caller, Answer::Done, cx);
-    }
-
-    pub(super) fn hide(
-        &mut self,
-        caller: Caller,
-        Hide { group, queue, offset, token, invisible, forgive }: Hide,
-        cx: &mut Context,
-    ) {
-        let clock_ms = self.clock_ms(cx);
-        let out =
-            self.decided.pops.get(&(group, queue)).and_then(|popping| popping.out.get(&offset));
-        let Some(old) = out.filter(|flight| flight.token == token) else {
-            let problem =
-                "the handle is out of date: its message was acknowledged, changed or popped again";
-            return cx.post.answer(caller, Err(Refusal::NotPopped(problem.into())));
-        };
-        let flight = Flight {
-            visible_ms: clock::after(clock_ms, invisible),
-            deliveries: old.deliveries.saturating_sub(forgive.into()),
-            token: cx.now.wall_ms.max(token + 1),
-        };
-        self.post(Posting::Hidden { group, queue, offset, flight }, cx);
-        self.answer_after_commit(caller, Answer::Token(flight.token), cx);
-    }
-
     /// What to read of one queue, if anything: messages that are due again, or else new ones.
     fn plan(
         &mut self,
@@ -204,40 +180,43 @@ impl Shard {
         }
         if !self.decided.pops.contains_key(&(pop.group, queue)) {
             let next = self.pop_start(pop.group, queue, pop.start, cx);
-            self.post(
-                Posting::Popped { group: pop.group, queue, next, out: Vec::new(), attempt: None },
-                cx,
-            );
+            let (group, out, passed) = (pop.group, Vec::new(), Vec::new());
+            let (attempt, is_lite) = (None, false);
+            self.post(Posting::Popped { group, queue, next, out, attempt, passed, is_lite }, cx);
         }
         if self.looks_dead(pop.group, queue, cx) {
             self.post(Posting::Settled { group: pop.group, queue, offsets: Vec::new() }, cx);
         }
+        self.settle_deleted(pop, queue, cx);
         let due = loop {
             let due = self.due_again(pop, queue, clock_ms);
-            if !self.retire(pop, queue, &due, clock_ms, cx)? {
+            if !self.retire(pop, queue, &due, clock_ms, cx) {
                 break due;
             }
         };
         let (popping, offsets) =
             (&self.decided.pops[&(pop.group, queue)], self.applied.archive.offsets(queue));
         let may_take_new = if pop.ordered {
-            popping.out.is_empty()
+            popping.is_idle()
         } else {
-            popping.out.len() < MAX_OUT_PER_QUEUE
+            popping.out.len() < MAX_OUT_PER_QUEUE && popping.waiting < MAX_WAITING_PER_QUEUE
         };
         let new = Some(popping.next.clamp(offsets.start, offsets.end))
             .filter(|next| may_take_new && *next < offsets.end);
-        Ok(due
-            .first()
-            .map(|(offset, _)| *offset)
-            .or(new)
-            .map(|from| (Reading::new(queue, from, &pop.wish), due)))
+        let reading = match due.first() {
+            Some((first, _)) => {
+                let wish = Wish { max_messages: due.len(), ..pop.wish.clone() };
+                Some(Reading::new(queue, *first, &wish))
+            }
+            None => new.map(|from| Reading::new(queue, from, &pop.wish)),
+        };
+        Ok(reading.map(|reading| (reading, due)))
     }
 
     /// The messages of a queue that this pop may deliver again, by offset.
-    fn due_again(&self, pop: &Pop, queue: QueueKey, clock_ms: i64) -> Vec<(u64, Flight)> {
+    fn due_again(&self, pop: &Pop, queue: QueueKey, clock_ms: i64) -> Vec<Due> {
         let popping = &self.decided.pops[&(pop.group, queue)];
-        let mut due: Vec<_> = if pop.ordered {
+        let mut due: Vec<_> = if pop.ordered && !popping.out.is_empty() {
             let is_repeat = pop.attempt.is_some() && pop.attempt == popping.attempt;
             let all_visible =
                 popping.by_time.last().is_some_and(|(visible_ms, _)| *visible_ms <= clock_ms);
@@ -246,46 +225,55 @@ impl Shard {
             let out = popping.out.range(..if all_visible { u64::MAX } else { repeated_end });
             out.take(pop.wish.max_messages).map(|(offset, flight)| (*offset, *flight)).collect()
         } else {
-            let visible = popping.by_time.range(..(clock_ms + 1, 0)).take(pop.wish.max_messages);
-            visible.map(|(_, offset)| (*offset, popping.out[offset])).collect()
+            popping.due(&pop.manner, pop.wish.max_messages, clock_ms)
         };
         due.sort_unstable_by_key(|(offset, _)| *offset);
         due
     }
 
-    /// Settles those of `due` that are out of attempts, as dead letters, and those that retention
-    /// has taken. Tells whether there were any.
+    /// Settles the messages that retention has taken.
+    fn settle_deleted(&mut self, pop: &Pop, queue: QueueKey, cx: &Context) {
+        let (group, start) = (pop.group, self.applied.archive.offsets(queue).start);
+        loop {
+            let popping = &self.decided.pops[&(group, queue)];
+            let offsets = popping.unsettled_below(start, MAX_SETTLED_AT_ONCE);
+            if offsets.is_empty() {
+                return;
+            }
+            self.post(Posting::Settled { group, queue, offsets }, cx);
+        }
+    }
+
+    /// Settles those of `due` that are out of attempts, as dead letters, and those that are not
+    /// stored. Tells whether there were any.
     fn retire(
         &mut self,
         pop: &Pop,
         queue: QueueKey,
-        due: &[(u64, Flight)],
+        due: &[Due],
         clock_ms: i64,
         cx: &Context,
-    ) -> Result<bool, Refusal> {
+    ) -> bool {
         let (group, kept) = (pop.group, self.applied.archive.offsets(queue));
-        let max_retries = require_group(group, cx)?.retry_max_times.max(0) as u32;
-        let is_spent =
-            |flight: &Flight| flight.deliveries > max_retries && flight.visible_ms <= clock_ms;
         let mut any = false;
-        for (offset, flight) in
-            due.iter().filter(|(offset, flight)| is_spent(flight) || !kept.contains(offset))
-        {
-            self.log.reserve(POSTING_BYTES, cx.now);
-            if kept.contains(offset) {
+        for (at, &(offset, flight)) in due.iter().enumerate() {
+            if !kept.contains(&offset) {
+                self.post(Posting::Settled { group, queue, offsets: vec![offset] }, cx);
+            } else if flight.visible_ms <= clock_ms
+                && is_spent(&flight, group, cx)
+                && leads(due, at)
+            {
                 Mark::PopAttemptsRanOut.hit();
+                let deliveries = flight.deliveries;
                 let reason =
-                    format!("it was popped {} times and never acknowledged", flight.deliveries)
-                        .into();
-                self.queue_move(
-                    Move { group, queue, offset: *offset, deliveries: flight.deliveries, reason },
-                    cx,
-                );
+                    format!("it was popped {deliveries} times and never acknowledged").into();
+                self.bury(Move { group, queue, offset, deliveries, reason }, cx);
+            } else {
+                continue;
             }
-            self.post(Posting::Settled { group, queue, offsets: vec![*offset] }, cx);
             any = true;
         }
-        Ok(any)
+        any
     }
 
     /// Logs as popped whatever of `read` is still as it was planned.
@@ -295,7 +283,7 @@ impl Shard {
         member: Member,
         pop: &Pop,
         (queue, from, planned_ms): (QueueKey, u64, i64),
-        due: &[(u64, Flight)],
+        due: &[Due],
         mut read: Read,
         clock_ms: i64,
         cx: &Context,
@@ -305,55 +293,74 @@ impl Shard {
             return Popped::default();
         };
         let (was_next, mut next) = (popping.next, popping.next);
+        let token =
+            due.iter().fold(cx.now.wall_ms, |token, (_, flight)| token.max(flight.token + 1));
+        let (visible_ms, holder) = (clock::after(clock_ms, pop.invisible), pop.manner.holder);
+        let flight = |lane, deliveries| Flight { visible_ms, deliveries, token, lane, holder };
+        let (mut taken, mut passed) = (Vec::with_capacity(read.records.len()), Vec::new());
         if !due.is_empty() {
             Mark::PopRedelivers.hit();
-            let is_as_planned = |offset: &u64| {
-                popping.out.get(offset).is_some_and(|flight| due.contains(&(*offset, *flight)))
-            };
             // What is left of an ordered batch would pass the part that another pop has taken.
-            let is_whole = !pop.ordered || due.iter().all(|(offset, _)| is_as_planned(offset));
-            read.records.retain(|(offset, _)| is_whole && is_as_planned(offset));
+            let keeps_order = pop.ordered || due.iter().any(|(_, it)| it.lane != LaneKey::NONE);
+            let is_whole = !keeps_order || due.iter().all(|due| popping.stands(*due));
+            taken.extend(read.records.into_iter().filter_map(|(offset, record)| {
+                let at = due.binary_search_by_key(&offset, |(offset, _)| *offset).ok()?;
+                // A repeat of an ordered pop is no new attempt, however long its reading takes. Nor
+                // is it one for a message whose consumer may never get past the one before it.
+                let old = due[at].1;
+                let is_attempt = old.visible_ms <= planned_ms && leads(due, at);
+                let flight = flight(old.lane, (old.deliveries + u32::from(is_attempt)).max(1));
+                (is_whole && popping.stands(due[at])).then_some((offset, flight, record))
+            }));
         } else if from == next.clamp(offsets.start, offsets.end)
-            && (!pop.ordered || popping.out.is_empty())
+            && (!pop.ordered || popping.is_idle())
         {
             self.sift(member, queue, &mut read, cx);
             next = read.next;
+            let popping = &self.decided.pops[&(pop.group, queue)];
+            for (offset, record) in read.records {
+                let Some(lane) = lane_of(&pop.manner, &record) else { continue };
+                let is_taken =
+                    || taken.iter().any(|(_, other, _): &(_, Flight, _)| other.lane == lane);
+                if is_open(lane, &pop.manner, popping, is_taken) {
+                    taken.push((offset, flight(lane, 1), record));
+                } else {
+                    Mark::PassedInLane.hit();
+                    passed.push((offset, lane));
+                }
+            }
         } else {
             Mark::PopOvertaken.hit();
-            read.records.clear();
         }
-        let earlier =
-            |offset: &u64| due.iter().find(|(other, _)| other == offset).map(|(_, flight)| *flight);
-        let token =
-            due.iter().fold(cx.now.wall_ms, |token, (_, flight)| token.max(flight.token + 1));
-        let flight = |offset: &u64| {
-            // A repeat of an ordered pop is no new attempt, however long its reading takes.
-            let deliveries = earlier(offset)
-                .map_or(1, |old| old.deliveries + u32::from(old.visible_ms <= planned_ms))
-                .max(1);
-            Flight { visible_ms: clock::after(clock_ms, pop.invisible), deliveries, token }
-        };
-        let out: Vec<_> =
-            read.records.iter().map(|(offset, _)| (*offset, flight(offset))).collect();
-        let messages = read
-            .records
+        if !taken.is_empty() || next != was_next {
+            let out = taken.iter().map(|(offset, flight, _)| (*offset, *flight)).collect();
+            let (group, attempt) = (pop.group, pop.attempt.clone());
+            let is_lite = pop.manner.subscribed().is_some();
+            self.post(Posting::Popped { group, queue, next, out, attempt, passed, is_lite }, cx);
+        }
+        let messages = taken
             .into_iter()
-            .map(|(offset, record)| (offset, counted(record, flight(&offset).deliveries - 1)))
+            .map(|(offset, flight, record)| (offset, counted(record, flight.deliveries - 1)))
             .collect();
-        if !out.is_empty() || next != was_next {
-            self.post(
-                Posting::Popped {
-                    group: pop.group,
-                    queue,
-                    next,
-                    out,
-                    attempt: pop.attempt.clone(),
-                },
-                cx,
-            );
-        }
         Popped { queue_id: queue.id, messages, token, backlog: offsets.end.saturating_sub(next) }
     }
+}
+
+/// Whether none of its lane comes before one of `due`.
+fn leads(due: &[Due], at: usize) -> bool {
+    let lane = due[at].1.lane;
+    lane == LaneKey::NONE || due[..at].iter().all(|(_, earlier)| earlier.lane != lane)
+}
+
+fn lane_of(manner: &Manner, record: &[u8]) -> Option<LaneKey> {
+    let sorted = |laning: &Laning| laning.lane_of(Stored::read(record).message.properties);
+    manner.laning.as_ref().map_or(Some(LaneKey::NONE), sorted)
+}
+
+/// Whether a new message of a lane may be delivered, given whether the batch `has_one` already.
+fn is_open(lane: LaneKey, manner: &Manner, popping: &Popping, has_one: impl Fn() -> bool) -> bool {
+    lane == LaneKey::NONE
+        || manner.wants(lane) && !popping.is_busy(lane) && (manner.takes_runs || !has_one())
 }
 
 fn queue_ids(pop: &Pop, cx: &Context) -> Result<std::ops::Range<u16>, Refusal> {

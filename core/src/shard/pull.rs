@@ -24,7 +24,7 @@ use crate::wire::code::perm;
 const MAX_HOLD: Duration = Duration::from_secs(300);
 
 /// Consumers that would add to an outbox this long wait for it.
-const MAX_OUTBOX: usize = 4096;
+pub(super) const MAX_OUTBOX: usize = 4096;
 
 #[derive(Debug)]
 pub(super) struct Puller {

@@ -11,6 +11,10 @@ pub const TAGS: &str = "TAGS";
 pub const KEYS: &str = "KEYS";
 /// The id that the producer gave the message.
 pub const UNIQUE_KEY: &str = "UNIQ_KEY";
+/// Messages with the same value are delivered to gRPC consumers in order.
+pub const MESSAGE_GROUP: &str = "__SHARDINGKEY";
+/// The lite topic, within its topic, that the message was sent to.
+pub const LITE_TOPIC: &str = "__LITE_TOPIC";
 
 const AFTER_KEY: u8 = 1;
 const AFTER_VALUE: u8 = 2;

@@ -11,6 +11,7 @@ pub(crate) struct Ports {
     pub(crate) name_server: SocketAddr,
     pub(crate) vip: SocketAddr,
     pub(crate) broker: SocketAddr,
+    pub(crate) grpc: SocketAddr,
     /// The first port of the block, which tells tests in any process that the block is taken.
     _claim: TcpListener,
 }
@@ -20,10 +21,18 @@ impl Ports {
         let claim = |first: u16| {
             let address = |index| SocketAddr::from((Ipv4Addr::LOCALHOST, first + index));
             let _claim = TcpListener::bind(address(0)).ok()?;
-            let ports =
-                Self { name_server: address(1), vip: address(2), broker: address(4), _claim };
+            let ports = Self {
+                name_server: address(1),
+                vip: address(2),
+                broker: address(4),
+                grpc: address(3),
+                _claim,
+            };
             let idle = |port| TcpListener::bind(port).is_ok();
-            [ports.name_server, ports.vip, ports.broker].into_iter().all(idle).then_some(ports)
+            [ports.name_server, ports.vip, ports.broker, ports.grpc]
+                .into_iter()
+                .all(idle)
+                .then_some(ports)
         };
         RANGE.step_by(BLOCK.into()).find_map(claim).expect("no block of ports is free")
     }

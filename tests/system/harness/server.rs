@@ -37,6 +37,8 @@ pub(crate) struct Server {
     pub(crate) flags: Vec<String>,
     /// A command that runs the broker's, such as `unshare --user`.
     pub(crate) wrapper: Vec<String>,
+    /// Whether the command line has `--grpc-port`.
+    pub(crate) names_grpc_port: bool,
     is_rocketmq: bool,
     home: tempfile::TempDir,
     child: Option<Child>,
@@ -49,6 +51,7 @@ impl Server {
             ports: Ports::claim(),
             flags: Vec::new(),
             wrapper: Vec::new(),
+            names_grpc_port: true,
             is_rocketmq: false,
             home: scratch(),
             child: None,
@@ -204,6 +207,8 @@ impl Server {
         let mut words = self.wrapper.iter().map(String::as_str).chain(gantry);
         let mut command = Command::new(words.next().unwrap());
         command.args(words).arg(self.data_dir()).args(ports).args(&self.flags);
+        command
+            .args(self.names_grpc_port.then(|| format!("--grpc-port={}", self.ports.grpc.port())));
         // Settings also come from the environment.
         command.env_clear().envs(std::env::vars().filter(|(name, _)| name == "PATH"));
         command

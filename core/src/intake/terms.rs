@@ -9,7 +9,7 @@ use crate::message::Notable;
 use crate::operation::{Delay, Quoted, Refusal, Transaction};
 
 /// A level overrides the timer properties, which a retry's copy may still have.
-pub(super) fn delay(
+pub(crate) fn delay(
     notable: &Notable,
     config: &Config,
     now_ms: i64,
@@ -37,12 +37,12 @@ pub(super) fn delay(
 }
 
 /// Whether the message has a timer that its producer may want to recall.
-pub(super) fn is_recallable(notable: &Notable) -> bool {
+pub(crate) fn is_recallable(notable: &Notable) -> bool {
     notable.delay_level.is_none_or(|level| level == b"0")
         && notable.delay_seconds.or(notable.delay_ms).or(notable.deliver_ms).is_some()
 }
 
-pub(super) fn transaction(notable: &Notable, config: &Config) -> Result<Transaction, Refusal> {
+pub(crate) fn transaction(notable: &Notable, config: &Config) -> Result<Transaction, Refusal> {
     let group = String::from_utf8_lossy(notable.producer_group.unwrap_or_default());
     names::check_group(&group).map_err(|refusal| {
         Refusal::BadMessage(format!("a transaction needs a producer group: {refusal}"))
