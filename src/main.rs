@@ -10,12 +10,15 @@ use tracing_subscriber::filter::LevelFilter;
 mod bench;
 mod cluster;
 mod consume;
+mod import;
+mod link;
 mod name_servers;
 mod secret;
 mod send;
 mod serve;
 mod settings;
 mod sim;
+mod store;
 
 /// A durable message broker for Apache RocketMQ clients.
 #[derive(Debug, Parser)]
@@ -35,6 +38,10 @@ enum Command {
     Consume(consume::Args),
     /// Show a cluster, and add or remove its nodes
     Cluster(cluster::Args),
+    /// Copy topics, groups, messages, positions and timers from a running RocketMQ
+    Import(import::Args),
+    /// Check, back up and restore a data directory
+    Store(store::Args),
     /// Measure any RocketMQ-protocol broker, or compare Gantry's runtimes
     Bench(bench::Args),
     /// Run the broker and its clients through faults, in simulated time
@@ -48,6 +55,8 @@ impl Command {
             Self::Send(args) => send::run(args),
             Self::Consume(args) => consume::run(args),
             Self::Cluster(args) => cluster::run(args),
+            Self::Import(args) => import::run(&args),
+            Self::Store(args) => store::run(&args),
             Self::Bench(args) => bench::run(args),
             Self::Sim(args) => sim::run(&args),
         }

@@ -26,7 +26,7 @@ pub(crate) struct NameServers {
     pub(crate) addresses: std::vec::Vec<Address>,
 }
 
-fn parse(list: &str) -> Result<Vec<Address>, String> {
+pub(crate) fn parse(list: &str) -> Result<Vec<Address>, String> {
     let named = list.split([';', ',']).map(str::trim).filter(|address| !address.is_empty());
     let addresses = named.map(|address| match address.rsplit_once(':') {
         Some((host, port)) if is_host(host) && port.parse::<u16>().is_ok_and(|port| port > 0) => {

@@ -14,6 +14,7 @@ use crate::settings::Settings;
 
 mod banner;
 mod engine;
+mod registrar;
 
 /// Wrappers such as `timeout` signal both the process and its group, and mean it only once.
 const SIGNAL_ECHO: Duration = Duration::from_millis(100);
@@ -21,6 +22,15 @@ const SIGNAL_ECHO: Duration = Duration::from_millis(100);
 /// Runs a broker until it is told to stop, or fails.
 pub(crate) fn run(settings: &Settings) -> anyhow::Result<()> {
     let config = settings.core_config()?;
+    if let Some(public) = &config.advertise
+        && settings.listen.is_loopback()
+        && !public.ip.is_loopback()
+    {
+        tracing::warn!(
+            "clients are sent to {}, but only loopback is listened on: see --listen",
+            public.host
+        );
+    }
     let engine = Engine::choose(settings.runtime, settings.disk)?;
     let tls = settings.security.tls()?;
     // From here on a signal is kept until the broker can act on it.
@@ -42,6 +52,8 @@ pub(crate) fn run(settings: &Settings) -> anyhow::Result<()> {
         .context("cannot handle signals")?;
 
     if let Some(store) = broker.ready() {
+        let foreign = settings.register_with.as_deref().unwrap_or_default();
+        registrar::start(broker.name_server_address(), foreign).context("cannot register")?;
         let banner = banner::render(settings, &config, &engine, &broker, &tls, store);
         // A closed or full standard output is no reason to stop serving.
         let _ = io::stdout().write_all(banner.as_bytes());

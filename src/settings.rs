@@ -7,8 +7,10 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::thread;
 
+use anyhow::ensure;
 use clap::builder::{BoolishValueParser, RangedU64ValueParser};
 use clap::{ArgAction, ValueEnum, value_parser};
+use gantry_core::client::Address;
 use gantry_core::config::{
     Config, Delivery, Flush, Limits, MAX_MESSAGE_BYTES, MAX_SHARDS, Sizes, WhenFull,
 };
@@ -20,6 +22,7 @@ use self::values::{Size, Span, Spans};
 
 pub(crate) use self::values::Endpoint;
 
+mod broker_conf;
 mod cluster;
 mod file;
 mod layers;
@@ -67,6 +70,11 @@ pub(crate) struct Settings {
     /// The port for gRPC clients, or 0 for any free one. By default 8081, or any if that is taken
     #[arg(long, help_heading = NETWORK, value_name = "PORT")]
     grpc_port: Option<u16>,
+
+    /// RocketMQ's name servers, separated by ";", in whose routes the broker also appears
+    #[arg(long, help_heading = NETWORK, value_name = "HOST:PORT")]
+    #[arg(value_parser = crate::name_servers::parse)]
+    pub(crate) register_with: Option<std::vec::Vec<Address>>,
 
     #[command(flatten)]
     pub(crate) security: Security,
@@ -238,6 +246,12 @@ impl Settings {
 
     /// Checks the settings against each other, and gives the core its share of them.
     pub(crate) fn core_config(&self) -> anyhow::Result<Config> {
+        ensure!(
+            self.register_with.is_none()
+                || self.advertise.is_some()
+                || !self.listen.is_unspecified(),
+            "--register-with needs --advertise, the address on which clients reach this machine"
+        );
         let advertise = self.advertise.as_ref().map(|endpoint| endpoint.resolve(self.broker_port));
         let access = self.security.access(self.listen)?;
         Ok(Config {
@@ -246,6 +260,7 @@ impl Settings {
             broker_name: self.broker_name.clone(),
             broker_port: self.broker_port,
             advertise: advertise.transpose()?,
+            registers_elsewhere: self.register_with.is_some(),
             workers: self.threads.unwrap_or_else(usable_cores),
             shards: self.shards,
             flush: self.flush,

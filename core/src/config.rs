@@ -45,6 +45,8 @@ pub struct Config {
     pub advertise: Option<Advertise>,
     /// Set if the node is one of several.
     pub cluster: Option<Cluster>,
+    /// Whether it tells other name servers its topics, and so whoever asks for them.
+    pub registers_elsewhere: bool,
     /// How many workers there are.
     pub workers: u16,
     /// How many shards the store has. Without it, as many as it had, or for a new store one per
@@ -194,6 +196,7 @@ impl Default for Config {
             broker_port: 10911,
             advertise: None,
             cluster: None,
+            registers_elsewhere: false,
             workers: 1,
             shards: None,
             flush: Flush::Sync,

@@ -39,6 +39,7 @@ pub use config::Config;
 pub use error::Fatal;
 pub use io::{ConnectionId, DialTicket, Input, Output, Service, StoreSummary, WorkerId};
 pub use mail::Mail;
+pub use store::{Audit, Auditee};
 pub use time::{Moment, Now};
 pub use worker::Worker;
 

@@ -26,6 +26,10 @@ pub enum Mark {
     TornTailCut,
     /// Recovery found synced data changed or missing.
     DamageStopsStart,
+    /// A group was kept out of a queue that was added.
+    NewQueueWithheld,
+    /// A pull was sent to where its group had been reset.
+    PullDiverted,
     /// Recovery replayed more than one segment.
     ReplayCrossesSegments,
     /// Only one of two identity, vote or checkpoint files could be read.
@@ -269,6 +273,10 @@ pub enum Bug {
     VoteAfterLoss,
     /// A send that a lost leader may have stored is sent to the next.
     ResendSends,
+    /// A group may read added queues before it has drained the old ones.
+    OpenNewQueuesEarly,
+    /// A member's pulls go on after a reset.
+    PullPastReset,
 }
 
 #[cfg(feature = "planted-bugs")]

@@ -11,7 +11,7 @@ use std::task::{Context, Poll, Waker};
 
 use gantry_core::disk::{DiskError, DiskOp, DiskResult, DiskTicket};
 
-pub use self::directory::Directory;
+pub use self::directory::{Directory, list};
 pub use self::threads::Threads;
 
 mod descriptors;

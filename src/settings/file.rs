@@ -1,14 +1,15 @@
-//! The configuration file: flat TOML, whose keys are the flags' names.
+//! The configuration file: flat TOML, whose keys are the flags' names, or else RocketMQ's own.
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, anyhow, ensure};
 use clap::error::ContextKind;
 use toml::de::{DeTable, DeValue};
 
+use super::broker_conf;
 use super::layers::{check, declared};
 
 /// Far more than all settings and their comments need. The path may be a log's, by mistake.
@@ -17,15 +18,44 @@ const MAX_FILE_BYTES: u64 = 1024 * 1024;
 /// Each value as it would be typed, by its flag's name. All are known and valid.
 pub(super) type Values = BTreeMap<String, String>;
 
-pub(super) fn read(path: &Path) -> anyhow::Result<Values> {
-    let text = File::open(path)
-        .and_then(|file| io::read_to_string(file.take(MAX_FILE_BYTES + 1)))
-        .with_context(|| format!("cannot read the configuration file {}", path.display()))?;
-    ensure!(text.len() as u64 <= MAX_FILE_BYTES, "{} is larger than 1 MiB", path.display());
-    parse(&text).map_err(|(offset, problem)| {
-        let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
-        anyhow!("{} line {line}: {problem}", path.display())
-    })
+/// What a file says.
+#[derive(Debug, Default)]
+pub(super) struct Contents {
+    pub(super) values: Values,
+    /// For its owner, each to follow the file's name.
+    pub(super) notes: Vec<String>,
+    pub(super) demands: Vec<Demand>,
+}
+
+/// A setting without which the broker would do less than the file promises.
+#[derive(Debug)]
+pub(super) struct Demand {
+    pub(super) setting: &'static str,
+    /// To follow the file's name.
+    pub(super) complaint: String,
+}
+
+pub(super) fn read(path: &Path) -> anyhow::Result<Contents> {
+    let (name, mut bytes) = (path.display(), Vec::new());
+    let unreadable = || format!("cannot read the configuration file {name}");
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .with_context(unreadable)?;
+    ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "{name} is larger than 1 MiB");
+    let line_of = |offset| 1 + bytes.iter().take(offset).filter(|&&byte| byte == b'\n').count();
+    let toml = str::from_utf8(&bytes).map(|text| {
+        let values = parse(text).map_err(|(offset, problem)| (line_of(offset), problem))?;
+        Ok(Contents { values, ..Contents::default() })
+    });
+    let ending = path.extension().unwrap_or_default();
+    let may_be_rocketmqs = ["conf", "properties"].iter().any(|it| ending.eq_ignore_ascii_case(it));
+    // Gantry's own may have any name.
+    let contents = match toml {
+        Ok(Ok(contents)) => Ok(contents),
+        _ if may_be_rocketmqs => broker_conf::parse(&bytes),
+        toml => toml.with_context(unreadable)?,
+    };
+    contents.map_err(|(line, problem)| anyhow!("{name} line {line}: {problem}"))
 }
 
 /// Fails with the first problem and its offset in `text`.

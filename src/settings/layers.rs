@@ -6,7 +6,7 @@ use std::error::Error;
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
-use anyhow::anyhow;
+use anyhow::{anyhow, bail};
 use clap::error::ContextKind;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, value_parser};
@@ -41,8 +41,8 @@ impl Layers {
         let variable = |name: &str| environment(name).filter(|value| !value.is_empty());
         let path = self.0.get_one("config").cloned();
         let path = path.or_else(|| variable("GANTRY_CONFIG").map(PathBuf::from));
-        let from_file = path.map(|path| file::read(&path)).transpose()?.unwrap_or_default();
-        let mut flags = Vec::new();
+        let from_file = path.as_deref().map(file::read).transpose()?.unwrap_or_default();
+        let (mut flags, mut demands) = (Vec::new(), from_file.demands);
         for setting in declared().get_arguments() {
             let (id, name) = (setting.get_id().as_str(), setting.get_long().unwrap_or_default());
             let variable_name = format!("GANTRY_{}", id.to_uppercase());
@@ -52,10 +52,16 @@ impl Layers {
                 check(name, &value).map_err(|problem| anyhow!("{variable_name} {problem}"))?;
                 Some(value)
             } else {
-                from_file.get(name).map(OsString::from)
+                from_file.values.get(name).map(OsString::from)
             };
+            demands.retain(|demand| demand.setting != name || value.is_none());
             flags.extend(value.map(|value| flag(name, &value)));
         }
+        let path = path.unwrap_or_default();
+        if let Some(demand) = demands.first() {
+            bail!("{} {}", path.display(), demand.complaint);
+        }
+        from_file.notes.iter().for_each(|note| tracing::warn!("{} {note}", path.display()));
         Ok(Settings::from_arg_matches(&declared().try_get_matches_from(flags)?)?)
     }
 }
@@ -88,7 +94,9 @@ impl Args for Layers {
             .long("config")
             .value_name("FILE")
             .value_parser(value_parser!(PathBuf))
-            .help("A TOML file of settings, such as: retention = \"7d\"");
+            .help(
+                "A TOML file of settings, such as: retention = \"7d\". Or RocketMQ's broker.conf",
+            );
         // Each value's name lists its choices already.
         Settings::augment_args(command.arg(config))
             .mut_args(|setting| setting.hide_possible_values(true))

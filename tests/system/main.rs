@@ -3,6 +3,7 @@
 #![cfg(target_os = "linux")]
 
 mod applications;
+mod backups;
 mod bad_delivery;
 mod bad_input;
 mod commands;
@@ -17,3 +18,4 @@ mod rust_client;
 mod starting;
 mod stock_clients;
 mod stopping;
+mod tooling;

@@ -87,6 +87,7 @@ impl Client {
         let home = scratch();
         let mut command = self.command(home.path());
         command.env("SUITE", suite).env("BROKER", steady.product());
+        command.env("GANTRY", env!("CARGO_BIN_EXE_gantry"));
         for (prefix, server) in [("", &steady), ("RESTARTED_", &restarted)] {
             command.env(format!("{prefix}NAMESRV_ADDR"), server.ports.name_server.to_string());
             command.env(format!("{prefix}BROKER_ADDR"), server.ports.broker.to_string());

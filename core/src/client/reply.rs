@@ -66,6 +66,11 @@ impl Reply {
         Ok(self.successful()?.body)
     }
 
+    /// The same, as the JSON that RocketMQ writes.
+    pub fn json<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        parse_json(&quote_number_keys(self.successful()?.body))
+    }
+
     /// The answer to a send.
     pub fn receipt(&self) -> Result<Receipt, Error> {
         Receipt::read(&Frame::parse(&self.0)?)
@@ -96,7 +101,7 @@ impl Reply {
 
     /// A route. A topic that has none is refused with [`reply::TOPIC_NOT_EXIST`].
     pub fn route(&self) -> Result<Route, Error> {
-        parse_json(&quote_number_keys(self.successful()?.body))
+        self.json()
     }
 
     /// Every broker name that a name server knows, in order.
@@ -106,7 +111,7 @@ impl Reply {
         struct Listing {
             broker_addr_table: BTreeMap<String, BrokerData>,
         }
-        let listing: Listing = parse_json(&quote_number_keys(self.successful()?.body))?;
+        let listing: Listing = self.json()?;
         Ok(listing.broker_addr_table.into_values().collect())
     }
 

@@ -95,9 +95,14 @@ impl Request {
                     | S::GiveUp(..)
                     | S::Renew(..)
                     | S::Search(..)
+                    | S::Survey(..)
                     | S::View { .. }
             ) | Self::Coordinator(
-                C::Heartbeat(..) | C::Members { .. } | C::Describe(..) | C::Edit(..)
+                C::Heartbeat(..)
+                    | C::Members { .. }
+                    | C::Describe(..)
+                    | C::Producers(..)
+                    | C::Edit(..)
             )
         ) || Bug::ResendSends.is_planted()
     }

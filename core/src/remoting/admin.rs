@@ -12,7 +12,7 @@ use crate::wire::code::request;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct TopicConfig<'a> {
+pub(super) struct TopicConfig<'a> {
     topic_name: &'a str,
     topic_filter_type: &'static str,
     #[serde(flatten)]
@@ -20,7 +20,7 @@ struct TopicConfig<'a> {
 }
 
 impl<'a> TopicConfig<'a> {
-    fn new(topic_name: &'a str, settings: &'a TopicSettings) -> Self {
+    pub(super) fn new(topic_name: &'a str, settings: &'a TopicSettings) -> Self {
         Self { topic_name, topic_filter_type: "SINGLE_TAG", settings }
     }
 }

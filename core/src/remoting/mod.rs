@@ -11,6 +11,7 @@ mod consumers;
 mod exchange;
 mod inbox;
 mod located;
+mod migration;
 mod offsets;
 mod outbox;
 mod pending;

@@ -92,7 +92,7 @@ impl Exchange<'_> {
             .ok_or_else(|| Refusal::no_topic(name))
     }
 
-    fn broker_data(&self, broker: BrokerId) -> BrokerData {
+    pub(super) fn broker_data(&self, broker: BrokerId) -> BrokerData {
         let (public, store_host) = (self.cx.config.advertise.as_ref(), self.connection.store_host);
         let name = public.map(|public| &public.host).filter(|host| host.parse::<IpAddr>().is_err());
         let host = name.cloned().unwrap_or_else(|| store_host.ip().to_string());

@@ -80,6 +80,7 @@ requests! {
     Broker, UPDATE_BROKER_CONFIG => update_broker_config, [Cluster(Update)];
     // It hands any stored message to a member.
     Broker, CONSUME_DIRECTLY => consume_directly, [Administrator, Group(Update, "consumerGroup")];
+    Broker, IMPORT => import, [Administrator];
 
     Broker, EDIT_USERS => edit_users, [Administrator];
     Broker, ACCOUNTS => show_accounts, [Administrator];
@@ -97,6 +98,8 @@ requests! {
 
     // RocketMQ's name server checks nothing, so not every client signs this.
     NameServer, ROUTE => route, [Anyone];
+    // Served only if the broker tells it to such a name server anyway.
+    NameServer, REGISTRATION => registration, [Anyone];
     NameServer, CLUSTER_INFO => cluster_info, [User];
     NameServer, CLUSTER_STATUS => cluster_status, [Cluster(Get)];
     NameServer, ADD_NODE | REMOVE_NODE => edit_cluster, [Administrator];

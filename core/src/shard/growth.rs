@@ -12,6 +12,7 @@ use super::ledger::Posting;
 use super::{Shard, clock};
 use crate::catalog::{GroupId, Growth, Topic, names};
 use crate::context::Context;
+use crate::probe::{Bug, Mark};
 use crate::store::QueueKey;
 
 /// How often a request that is held for a new queue looks again.
@@ -44,7 +45,11 @@ impl Shard {
         }
         self.log_watersheds(topic, cx);
         let mut made_it = topic.growths.iter().filter(|growth| growth.old_queues <= queue.id);
-        made_it.any(|growth| !self.has_drained(group, topic, *growth))
+        let is_withheld = made_it.any(|growth| !self.has_drained(group, topic, *growth));
+        if is_withheld {
+            Mark::NewQueueWithheld.hit();
+        }
+        is_withheld && !Bug::OpenNewQueuesEarly.is_planted()
     }
 
     /// Starts the wait for producers after a growth, and ends it when it is over.

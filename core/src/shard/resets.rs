@@ -19,6 +19,7 @@ use crate::catalog::GroupId;
 use crate::context::Context;
 use crate::figures::{Reset, ResetTo, Shift};
 use crate::operation::{Answer, Caller, CoordinatorOp, Inspect, Peer, Pull, Refusal};
+use crate::probe::{Bug, Mark};
 use crate::store::{QueueKey, Waiter};
 use crate::{Map, Moment};
 
@@ -124,7 +125,8 @@ impl Shard {
         let Pull { group, queue, .. } = *pull;
         let offset = self.fenced_at(group, queue, cx).filter(|_| !pull.broadcast)?;
         let had_it = self.resets.unheard.swap_remove(&(group, queue)) == Some(Some(peer));
-        if had_it || pull.offset != offset as i64 {
+        if (had_it || pull.offset != offset as i64) && !Bug::PullPastReset.is_planted() {
+            Mark::PullDiverted.hit();
             return Some(offset);
         }
         self.post(Posting::Unfenced { group, queue }, cx);

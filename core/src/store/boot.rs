@@ -15,7 +15,7 @@ use crate::probe::Mark;
 use crate::{Config, Fatal};
 
 /// The identity holds the salt, so it cannot be salted itself.
-const UNSALTED: Home = Home { shard: 0, salt: 0 };
+pub(super) const UNSALTED: Home = Home { shard: 0, salt: 0 };
 
 /// What is fixed when a store is made. It is written after its shards' files, so a store either has
 /// all of those or was never used.

@@ -5,6 +5,7 @@
 
 mod aligned;
 mod archive;
+mod audit;
 mod batch;
 mod boot;
 mod budget;
@@ -43,6 +44,7 @@ use std::collections::BTreeMap;
 
 pub(crate) use aligned::aligned_buffer;
 pub(crate) use archive::{Archive, Part, Reader, Repairs, Waiter};
+pub use audit::{Audit, Auditee};
 pub(crate) use boot::{Boot, Booted, Forming, Identity};
 pub(crate) use budget::{Budget, Room, Usage};
 pub(crate) use compact::Compacting;

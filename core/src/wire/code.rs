@@ -27,17 +27,18 @@ pub mod request {
     pub const MEMBERS_CHANGED: i32 = 40;
     pub const LOCK_QUEUES: i32 = 41;
     pub const UNLOCK_QUEUES: i32 = 42;
+    pub const DELAY_OFFSETS: i32 = 45;
     pub const CHECK_SUBSCRIPTION: i32 = 46;
     pub const PUT_PLAIN_ACCOUNT: i32 = 50;
     pub const DELETE_PLAIN_ACCOUNT: i32 = 51;
     pub const PLAIN_ACCOUNTS_VERSION: i32 = 52;
     pub const PUT_WHITE_ADDRESSES: i32 = 53;
     pub const PLAIN_ACCOUNTS: i32 = 54;
+    pub const TIMER_CHECKPOINT: i32 = 60;
     pub const PUT_KEY_VALUE: i32 = 100;
     pub const KEY_VALUE: i32 = 101;
     pub const DELETE_KEY_VALUE: i32 = 102;
     pub const REGISTER_BROKER: i32 = 103;
-    pub const UNREGISTER_BROKER: i32 = 104;
     pub const CLUSTER_STATUS: i32 = 9000;
     pub const ADD_NODE: i32 = 9001;
     pub const REMOVE_NODE: i32 = 9002;
@@ -95,6 +96,10 @@ pub mod request {
     pub const EDIT_USERS: i32 = 9010;
     /// Gantry's own. The reply is a list of [`Account`](crate::access::Account)s.
     pub const ACCOUNTS: i32 = 9011;
+    /// Gantry's own: stores records as they are.
+    pub const IMPORT: i32 = 9030;
+    /// Gantry's own: what the broker tells other name servers.
+    pub const REGISTRATION: i32 = 9031;
     pub const POP: i32 = 200_050;
     pub const ACK: i32 = 200_051;
     pub const CHANGE_INVISIBLE_TIME: i32 = 200_053;

@@ -72,13 +72,13 @@ impl Directory {
     }
 
     /// Does one operation, blocking for as long as it takes.
-    pub(super) fn perform(&self, op: &DiskOp) -> DiskResult {
+    pub fn perform(&self, op: &DiskOp) -> DiskResult {
         let done = |result: io::Result<()>| result.map(|()| DiskReply::Done).map_err(failure);
         let synced =
             |result: io::Result<()>| result.map(|()| DiskReply::Done).map_err(sync_failure);
         let open = |name| self.file(name, false).map_err(failure);
         match *op {
-            DiskOp::List => self.list().map(DiskReply::Files).map_err(failure),
+            DiskOp::List => list(&self.path).map(DiskReply::Files).map_err(failure),
             DiskOp::FreeSpace => self.free_bytes().map(DiskReply::FreeBytes).map_err(failure),
             DiskOp::Create(name) => done(self.create(name)),
             DiskOp::Read { file, offset, len } => {
@@ -109,21 +109,6 @@ impl Directory {
     fn file(&self, name: FileName, direct: bool) -> io::Result<Arc<File>> {
         let open = if direct { open_direct } else { open_buffered };
         self.descriptors.get_or_open((name, direct), || open(&self.path_of(name)))
-    }
-
-    fn list(&self) -> io::Result<Vec<(FileName, u64)>> {
-        let mut files = Vec::new();
-        for entry in fs::read_dir(&self.path)? {
-            let entry = entry?;
-            let Ok(name) = entry.file_name().to_string_lossy().parse() else { continue };
-            match fs::metadata(entry.path()) {
-                Ok(metadata) => files.push((name, metadata.len())),
-                // Another shard has just removed it.
-                Err(error) if error.kind() == ErrorKind::NotFound => {}
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(files)
     }
 
     fn free_bytes(&self) -> io::Result<u64> {
@@ -163,6 +148,22 @@ impl Directory {
             result => result,
         }
     }
+}
+
+/// The store's files in a directory, with their lengths.
+pub fn list(path: &Path) -> io::Result<Vec<(FileName, u64)>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(path)? {
+        let entry = entry?;
+        let Ok(name) = entry.file_name().to_string_lossy().parse() else { continue };
+        match fs::metadata(entry.path()) {
+            Ok(metadata) => files.push((name, metadata.len())),
+            // Another shard has just removed it.
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(files)
 }
 
 /// Makes the directory so that it survives a power cut, and checks that files can be made in it.

@@ -143,6 +143,10 @@ impl Model {
         self.clock_error += by;
     }
 
+    pub(crate) fn has_clock_jumped(&self) -> bool {
+        !self.clock_error.is_zero()
+    }
+
     /// Nothing is expected to be prompt until the fault has ended.
     pub(crate) fn fault_began(&mut self) {
         self.active_faults += 1;

@@ -1,6 +1,7 @@
 //! The clients' machines, and the applications that run on them.
 
 mod consumer;
+mod grower;
 mod operator;
 mod producer;
 mod requests;
@@ -16,7 +17,7 @@ use crate::clock::Clock;
 use crate::journal::Subject;
 use crate::net::{BROKER_IP, Ending, LinkId, NAME_SERVER_PORT, Side, Signal};
 use crate::random::{self, Random};
-use crate::scenario::{GroupSpec, ProducerSpec, Spec, ToolSpec};
+use crate::scenario::{GroupSpec, ProducerSpec, Spec, ToolKind, ToolSpec};
 use crate::world::Env;
 
 /// A client that takes this many turns while no time passes would never take its last.
@@ -286,6 +287,9 @@ fn launch<'a>(spec: &'a Spec, role: Role<'a>, context: &mut Context) -> Box<dyn 
         Role::Audit => Box::new(operator::Operator::auditing(&context.env.model)),
         Role::Producer(producer) => Box::new(producer::Sender::new(producer, context)),
         Role::Consumer(group) => Box::new(consumer::Receiver::new(group, context)),
+        Role::Tool(ToolSpec { kind: ToolKind::Grower, every }) => {
+            Box::new(grower::Grower::new(every.0, context))
+        }
         Role::Tool(tool) => Box::new(tool::Tool::new(spec, tool)),
         Role::Worker(workload, client) => Box::new(workloads::Worker::new(workload, client)),
     }

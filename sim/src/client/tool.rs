@@ -49,6 +49,7 @@ impl<'a> Tool<'a> {
             ToolKind::Batcher => requests.send_oddly(),
             ToolKind::Flood => requests.flood(),
             ToolKind::Locker => requests.contend(),
+            ToolKind::Grower => unreachable!("it reads its replies, and is an actor of its own"),
             ToolKind::Garbage => then = requests.misbehave(),
             ToolKind::SlowReader => {
                 requests.hoard();

@@ -252,6 +252,8 @@ pub(crate) enum ToolKind {
     Locker,
     /// Sends malformed frames and requests.
     Garbage,
+    /// Adds queues to a topic of its own and resets its group, and checks each key's order.
+    Grower,
 }
 
 fn one() -> u32 {

@@ -40,7 +40,7 @@ pub(super) fn draw(seed: u64) -> Spec {
             ..DiskSpec::default()
         },
         groups: (1..=random.random_range(1..=3)).map(|it| group(random, it, &topics)).collect(),
-        tools: (some_of(random, ToolKind::VARIANTS).into_iter())
+        tools: (some_of(random, &ToolKind::VARIANTS[..ToolKind::Grower as usize]).into_iter())
             .map(|kind| tool(random, kind, duration))
             .collect(),
         workloads: WorkloadSpec::draw_some(&mut random::stream(seed, "workloads"), duration),
@@ -50,6 +50,15 @@ pub(super) fn draw(seed: u64) -> Spec {
     };
     spec.broker.delivery = DeliverySpec::draw(&mut random::stream(seed, "delivery"));
     spec.faults = faults(random, &spec);
+    // The grower takes every acknowledged message to be kept, and its own are no part of what the
+    // retention workload expects on the disk.
+    let keeps_all = spec.broker.flush == Flush::Sync
+        && spec.broker.when_full == WhenFull::Refuse
+        && spec.faults.iter().all(|fault| fault.kind != FaultKind::BitFlip)
+        && spec.workloads.iter().all(|it| it.kind != WorkloadKind::Retention);
+    if keeps_all && random.one_in(3) {
+        spec.tools.push(tool(random, ToolKind::Grower, duration));
+    }
     spec
 }
 

@@ -1,4 +1,5 @@
 import java.util.List;
+import java.util.Map;
 import java.util.Set;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.common.compression.CompressionType;
@@ -14,6 +15,11 @@ final class Release {
 
   /** The delivery scenarios that only this release supports. */
   static final Suite DELIVERY = new Suite(List.of(TimedTransactions.class), List.of());
+
+  /** The suites that only this release has. */
+  static final Map<String, Suite> SUITES = Map.of();
+
+  static final boolean IS_5 = false;
 
   public static final class GroupConfig extends SubscriptionGroupConfig {}
 

@@ -1,4 +1,5 @@
 import java.util.List;
+import java.util.Map;
 import java.util.Set;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.common.compression.CompressionType;
@@ -14,6 +15,16 @@ final class Release {
   /** The delivery scenarios that only this release supports. */
   static final Suite DELIVERY =
       new Suite(List.of(Popping.class, Rescheduling.class), List.of(PopRestarts.class));
+
+  /** The suites that only this release has. */
+  static final Map<String, Suite> SUITES =
+      Map.of(
+          "copying",
+          new Suite(List.of(Migrations.Copying.class), List.of()),
+          "joining",
+          new Suite(List.of(Migrations.Joining.class), List.of()));
+
+  static final boolean IS_5 = true;
 
   public static final class GroupConfig extends SubscriptionGroupConfig {}
 

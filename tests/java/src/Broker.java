@@ -46,7 +46,8 @@ final class Broker {
     admin.start();
     producer.start();
     reader.start();
-    address = admin.examineBrokerClusterInfo().getBrokerAddrTable().get(NAME).selectBrokerAddr();
+    var brokers = admin.examineBrokerClusterInfo().getBrokerAddrTable();
+    address = brokers.getOrDefault(NAME, brokers.values().iterator().next()).selectBrokerAddr();
   }
 
   /** The connections beneath the shared clients. */

@@ -31,6 +31,9 @@ public final class Main {
               List.of(DeliveryRestarts.class))
           .and(Release.DELIVERY);
 
+  private static final Suite TOOLS =
+      new Suite(List.of(Tooling.class, Resets.class), List.of(BrokerSettings.class));
+
   private Main() {}
 
   public static void main(String[] arguments) {
@@ -47,7 +50,13 @@ public final class Main {
 
   private static boolean runAll() throws Exception {
     var runs = new ArrayList<Callable<Boolean>>();
-    var suite = "delivery".equals(System.getenv("SUITE")) ? DELIVERY : BASICS;
+    var suite =
+        switch (System.getenv().getOrDefault("SUITE", "basics")) {
+          case "basics" -> BASICS;
+          case "delivery" -> DELIVERY;
+          case "tools" -> TOOLS;
+          default -> Release.SUITES.get(System.getenv("SUITE"));
+        };
     var steady = new Broker(System.getenv("NAMESRV_ADDR"));
     for (var method : scenarios(suite.steady())) {
       var scenario = new Scenario(method.getName(), steady);
