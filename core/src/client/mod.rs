@@ -39,6 +39,11 @@ use crate::{ConnectionId, Moment, Now};
 /// A server as `host:port`, the way routes spell it. The driver resolves it.
 pub type Address = Arc<str>;
 
+/// The name or the bare address in `host:port`, which a server's certificate must have.
+pub fn host_of(address: &str) -> &str {
+    address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']'])
+}
+
 /// One queue of a topic on one broker, cheap to clone.
 pub type Queue = Arc<MessageQueue>;
 

@@ -78,6 +78,10 @@ impl<S: Socket> Connections<S> {
         adopt: impl FnOnce(TcpStream) -> io::Result<S>,
     ) -> Option<Input> {
         let socket = adopt(stream)
+            .and_then(|socket| match &dial {
+                Some(address) => Layer::dialled(socket, &self.tls, address),
+                None => Ok(Layer::accepted(socket, &self.tls)),
+            })
             .inspect_err(
                 |error| tracing::warn!(%peer, ?dial, %error, "cannot watch a new connection"),
             )
@@ -85,7 +89,7 @@ impl<S: Socket> Connections<S> {
         let id = ConnectionId(self.next_id);
         self.next_id += 1;
         let connection = Connection {
-            socket: Layer::accepted(socket, &self.tls),
+            socket,
             peer,
             waker: self.bell.waker(Some(id.0)),
             unsent: VecDeque::new(),

@@ -1,4 +1,4 @@
-//! The connecting side's settings, for the command line's clients.
+//! The connecting side's settings, for the command line's clients and for other nodes.
 
 use std::path::Path;
 use std::sync::Arc;

@@ -4,12 +4,12 @@ use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::mem;
 use std::task::{Context, Poll, ready};
 
-use rustls::{Connection, ServerConnection};
+use rustls::{ClientConnection, Connection, ServerConnection};
 
 use super::Tls;
 use crate::Socket;
 
-/// Starts every TLS connection. A remoting frame starts with 0 or 1, and HTTP with a letter.
+/// Starts every TLS connection. A remoting frame starts with 0 or 1, and HTTP and peers with a letter.
 const HANDSHAKE_RECORD: u8 = 0x16;
 
 /// A record that earlier reads began can add this much to a read's cleartext.
@@ -38,6 +38,20 @@ struct Session {
 impl<S: Socket> Layer<S> {
     pub(crate) fn accepted(socket: S, tls: &Tls) -> Self {
         Self { socket, mode: Mode::Undecided(tls.clone()), write_waits: false }
+    }
+
+    /// A connection to the node at `host:port`. The first read starts any handshake.
+    pub(crate) fn dialled(socket: S, tls: &Tls, address: &str) -> io::Result<Self> {
+        let mode = match tls.peer_config() {
+            Some(config) => {
+                let name = gantry_core::client::host_of(address).to_owned();
+                let name = name.try_into().map_err(invalid)?;
+                let tls = ClientConnection::new(config, name).map_err(invalid)?.into();
+                Mode::Secure(Box::new(Session { tls, unreported: 0 }))
+            }
+            None => Mode::Clear,
+        };
+        Ok(Self { socket, mode, write_waits: false })
     }
 
     /// Whether a handshake is under way, or is required and has yet to begin.

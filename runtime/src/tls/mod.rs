@@ -11,7 +11,7 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
-use rustls::{RootCertStore, ServerConfig};
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
 pub use self::client::{Trust, client_config};
 pub(crate) use self::layer::Layer;
@@ -58,15 +58,22 @@ pub struct Tls(Arc<Shared>);
 #[derive(Debug)]
 struct Shared {
     settings: Settings,
-    server: RwLock<Arc<ServerConfig>>,
+    configs: RwLock<Configs>,
+}
+
+#[derive(Debug)]
+struct Configs {
+    server: Arc<ServerConfig>,
+    /// For dialling other nodes, unless that is done in cleartext.
+    peer: Option<Arc<ClientConfig>>,
 }
 
 impl Tls {
     /// Reads the files, and starts watching them.
     pub fn new(settings: Settings) -> Result<Self, Unusable> {
         let contents = settings.contents();
-        let server = RwLock::new(settings.server_config()?);
-        let shared = Arc::new(Shared { settings, server });
+        let configs = RwLock::new(settings.configs()?);
+        let shared = Arc::new(Shared { settings, configs });
         if !contents.is_empty() {
             let watched = Arc::downgrade(&shared);
             let watcher = thread::Builder::new().name("gantry-tls".into());
@@ -79,7 +86,11 @@ impl Tls {
 
     /// What a handshake that starts now should use. It offers `h2` by ALPN.
     pub fn server_config(&self) -> Arc<ServerConfig> {
-        unpoisoned(self.0.server.read()).clone()
+        unpoisoned(self.0.configs.read()).server.clone()
+    }
+
+    fn peer_config(&self) -> Option<Arc<ClientConfig>> {
+        unpoisoned(self.0.configs.read()).peer.clone()
     }
 
     /// Whether cleartext is refused.
@@ -103,9 +114,9 @@ fn follow(shared: &Weak<Shared>, mut known: Vec<Option<Vec<u8>>>) {
             continue;
         }
         known = contents;
-        match shared.settings.server_config() {
-            Ok(config) => {
-                *unpoisoned(shared.server.write()) = config;
+        match shared.settings.configs() {
+            Ok(configs) => {
+                *unpoisoned(shared.configs.write()) = configs;
                 tracing::info!("reloaded the certificates");
             }
             Err(error) => tracing::warn!("keeping the old certificates: {error}"),
@@ -117,6 +128,14 @@ impl Settings {
     fn contents(&self) -> Vec<Option<Vec<u8>>> {
         let own = self.identity.iter().flat_map(|it| [&it.certificate, &it.key]);
         own.chain(&self.client_ca).map(|path| read(path).ok()).collect()
+    }
+
+    /// Nodes are each other's clients, so the clients' authorities have signed their certificates.
+    fn configs(&self) -> Result<Configs, Unusable> {
+        let trust = self.client_ca.as_deref().map_or(Trust::Anyone, Trust::Authorities);
+        let encrypts = self.required || self.identity.is_some() || self.client_ca.is_some();
+        let peer = encrypts.then(|| client_config(trust, self.identity.as_ref()));
+        Ok(Configs { server: self.server_config()?, peer: peer.transpose()? })
     }
 
     fn server_config(&self) -> Result<Arc<ServerConfig>, Unusable> {
