@@ -44,8 +44,19 @@ impl Broker {
         core: CoreId,
         observer: Observer<'_>,
     ) -> anyhow::Result<Self> {
+        Self::start_with(contender, &[], parent, core, observer)
+    }
+
+    /// The same, with further options that both brokers' commands take.
+    pub(crate) fn start_with(
+        contender: &Contender,
+        flags: &[String],
+        parent: &Path,
+        core: CoreId,
+        observer: Observer<'_>,
+    ) -> anyhow::Result<Self> {
         let dir = tempfile::Builder::new().prefix("gantry-bench-").tempdir_in(parent)?;
-        let mut command = command(contender, &dir.path().join("store"))?;
+        let mut command = command(contender, flags, &dir.path().join("store"))?;
         let child = spawn(&mut command, dir.path(), core)?;
         let mut broker =
             Self { name_server: Address::default(), pid: child.id(), command, core, child, dir };
@@ -135,13 +146,13 @@ fn spawn(command: &mut Command, dir: &Path, core: CoreId) -> anyhow::Result<Chil
     })
 }
 
-fn command(contender: &Contender, store: &Path) -> anyhow::Result<Command> {
+fn command(contender: &Contender, flags: &[String], store: &Path) -> anyhow::Result<Command> {
     let (Contender::Gantry { program, .. } | Contender::RocketMq { program, .. }) = contender;
     let mut command = Command::new(program);
     match contender {
         Contender::Gantry { runtime, disk, .. } => {
             command.args(["serve", "--threads", "1", "--namesrv-port", "0", "--broker-port", "0"]);
-            command.arg("--data-dir").arg(store);
+            command.args(flags).arg("--data-dir").arg(store);
             for (flag, choice) in [("--runtime", runtime), ("--disk", disk)] {
                 command.args(choice.iter().flat_map(|choice| [flag, choice]));
             }
@@ -155,7 +166,7 @@ fn command(contender: &Contender, store: &Path) -> anyhow::Result<Command> {
             let (namesrv_port, broker_port) = free_ports()?;
             command.args(["--namesrv-port", &namesrv_port.to_string()]);
             command.args(["--broker-port", &broker_port.to_string()]);
-            command.arg(store).arg("flushDiskType=SYNC_FLUSH");
+            command.args(flags).arg(store).arg("flushDiskType=SYNC_FLUSH");
         }
     }
     Ok(command)

@@ -96,15 +96,19 @@ pub struct Spread {
 impl Summary {
     /// How a figure varies over the runs.
     pub fn spread(&self, figure: impl Fn(&Report) -> f64) -> Spread {
-        let mut figures: Vec<f64> = self.runs.iter().map(figure).collect();
-        figures.sort_by(f64::total_cmp);
-        let last = figures.len() - 1;
-        let median = figures[last / 2].midpoint(figures[last.div_ceil(2)]);
-        Spread { min: figures[0], median, max: figures[last] }
+        Spread::of(self.runs.iter().map(figure).collect())
     }
 }
 
 impl Spread {
+    /// That of one figure or more.
+    pub fn of(mut figures: Vec<f64>) -> Self {
+        figures.sort_by(f64::total_cmp);
+        let last = figures.len() - 1;
+        let median = figures[last / 2].midpoint(figures[last.div_ceil(2)]);
+        Self { min: figures[0], median, max: figures[last] }
+    }
+
     /// Whether the runs of two contenders are too alike to rank them.
     pub fn overlaps(self, other: Self) -> bool {
         self.min <= other.max && other.min <= self.max

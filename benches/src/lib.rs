@@ -6,6 +6,7 @@
 
 mod broker;
 mod contest;
+mod grpc;
 mod host;
 mod ledger;
 mod load;
@@ -24,6 +25,7 @@ use std::time::Duration;
 use gantry_core::client::Address;
 
 pub use contest::{Contender, Contest, Entry, Results, Spread, Summary};
+pub use grpc::{Cost, GrpcContest, GrpcRun};
 pub use host::Host;
 pub use lookup::{Lookup, LookupReport, Pass};
 pub use report::{Latency, ReadBack, Refusal, Report};

@@ -24,6 +24,11 @@
       <artifactId>rocketmq-namesrv</artifactId>
       <version>${rocketmq.version}</version>
     </dependency>
+    <dependency>
+      <groupId>org.apache.rocketmq</groupId>
+      <artifactId>rocketmq-proxy</artifactId>
+      <version>${rocketmq.version}</version>
+    </dependency>
   </dependencies>
 
   <build>

@@ -1,5 +1,6 @@
 //! `gantry bench`: the command line of the load generator.
 
+mod grpc;
 mod print;
 mod trials;
 
@@ -80,6 +81,8 @@ enum Kind {
         #[command(flatten)]
         contest: ContestArgs,
     },
+    /// Start Gantry, and measure the CPU that a message costs it over gRPC
+    Grpc(grpc::Args),
     /// Start Gantry, and measure its timers
     Timers(trials::TimersArgs),
     /// Start Gantry, fill it, and measure look-ups by key
@@ -131,6 +134,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let text = match args.kind {
         None => one_run(args)?,
         Some(Kind::Runtimes(contest)) => runtimes(&contest)?,
+        Some(Kind::Grpc(args)) => grpc::run(args)?,
         Some(Kind::Timers(timers)) => trials::timers(&timers)?,
         Some(Kind::Lookup(lookup)) => trials::lookup(&lookup)?,
         Some(Kind::Compare { rocketmq, rocketmq_warm_up, runtime, disk, contest }) => {

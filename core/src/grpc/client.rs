@@ -111,10 +111,10 @@ impl Client {
         self.calls.shift_remove(&stream);
     }
 
-    /// The messages that a call which is still open has had since the last time.
-    pub fn take_messages(&mut self, stream: u32) -> Vec<Bytes> {
-        let call = self.calls.get_mut(&stream);
-        call.map(|call| std::mem::take(&mut call.reply.messages)).unwrap_or_default()
+    /// The oldest message of a call that is still open.
+    pub fn take_message(&mut self, stream: u32) -> Option<Bytes> {
+        let messages = &mut self.calls.get_mut(&stream)?.reply.messages;
+        (!messages.is_empty()).then(|| messages.remove(0))
     }
 
     /// Takes bytes from the socket.

@@ -10,6 +10,7 @@ use h2::server::{Builder, Handshake, SendResponse};
 use http::{HeaderName, HeaderValue};
 use slab::Slab;
 
+use super::authority::Mender;
 use super::call::{Call, Chunk, Origin, Outcome, Responder, parse_language, parse_timeout};
 use super::exchange::Exchange;
 use super::pending::{Gathering, Timer};
@@ -57,6 +58,7 @@ const TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 pub(super) struct Connection {
     pub(super) local: SocketAddr,
     pub(super) peer: SocketAddr,
+    pub(super) mender: Mender,
     pub(super) pipe: Pipe,
     http: Http,
     /// Streams on which more is to come.
@@ -115,6 +117,7 @@ impl Connection {
         Self {
             local,
             peer,
+            mender: Mender::default(),
             pipe,
             http: Http::Greeting(Box::new(handshake)),
             uploads: Vec::new(),

@@ -3,6 +3,7 @@
 //! `h2` runs over a pair of buffers for each connection, and is polled by hand. What is public here lets
 //! the simulator and the tests speak the protocol too.
 
+mod authority;
 mod call;
 mod client;
 mod connection;
@@ -80,7 +81,7 @@ impl Front {
 
     pub(crate) fn received(&mut self, id: ConnectionId, bytes: Bytes, cx: &mut Context) {
         let Some(connection) = self.connections.get_mut(&id) else { return };
-        connection.pipe.feed(bytes);
+        connection.pipe.feed(connection.mender.mend(bytes));
         self.read(id, cx);
         // A greeting has its time in all, however slowly it trickles in.
         if let Some(connection) = self.connections.get_mut(&id).filter(|it| !it.is_greeting()) {

@@ -9,6 +9,7 @@ use super::schema::*;
 use crate::catalog::{BrokerId, TopicSettings};
 use crate::intake::{self, DEFAULT_QUEUES};
 use crate::operation::Refusal;
+use crate::wire::Language;
 use crate::wire::code::perm;
 
 /// The id of a queue that stands for all of one broker name's.
@@ -38,13 +39,21 @@ pub(super) fn accepted_types(
 impl Exchange<'_> {
     pub(super) fn route(
         &mut self,
-        _: &Call,
+        call: &Call,
         request: QueryRouteRequest,
     ) -> Result<QueryRouteReply, Halt> {
         let (endpoints, mut message_queues) = (self.endpoints(request.endpoints)?, Vec::new());
         for (broker, settings) in self.placements(request.topic.as_topic()?)? {
             let queue = |id| self.queue(&request.topic, broker, &settings, id, &endpoints);
             message_queues.extend((0..settings.queues().into()).map(queue));
+        }
+        // A topic that is yet to be made takes any type. Other clients are told not to check, since
+        // their older releases fail on a route that lists these.
+        if call.origin.language == Language::Python
+            && self.cx.placements(&request.topic.name).is_empty()
+        {
+            let newer = [MessageType::Lite as i32, MessageType::Priority as i32];
+            message_queues.iter_mut().for_each(|queue| queue.accept_message_types.extend(newer));
         }
         Ok(QueryRouteReply { status: Status::ok(), message_queues })
     }

@@ -227,8 +227,7 @@ impl Exchange<'_> {
         settings.metric = Some(Metric { on: false });
         if let Some(publishing) = &mut settings.publishing {
             publishing.max_body_size = config.limits.message_bytes as i32;
-            // A topic that is yet to be made takes any type, but old clients fail on a route that
-            // lists the newer ones. The broker checks every send anyway.
+            // The route of a topic that is yet to be made lacks some types. The broker checks every send.
             publishing.validate_message_type = false;
             let (initial, max) = (Duration::from_millis(100).into(), Duration::from_secs(1).into());
             let exponential_backoff = Some(ExponentialBackoff { initial, max, multiplier: 4.0 });

@@ -73,6 +73,20 @@ impl Bare {
         }
     }
 
+    /// The next message of a call, whether or not that ends it.
+    #[track_caller]
+    pub(super) fn next_message(&mut self, stream: u32) -> Bytes {
+        loop {
+            if self.ended.contains_key(&stream) {
+                return self.reply(stream).messages.remove(0);
+            }
+            match self.client.take_message(stream) {
+                Some(message) => return message,
+                None => self.read(),
+            }
+        }
+    }
+
     /// Returns once the broker has taken all that was sent before.
     pub(super) fn sync(&mut self) {
         let stream = self.client.open("NoSuchCall").unwrap();

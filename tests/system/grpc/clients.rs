@@ -1,6 +1,7 @@
 //! Runs the scenarios with each of the official clients, on its default settings.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::process::Command;
 use std::{env, fs, thread};
 
 use serde_json::json;
@@ -14,37 +15,68 @@ const FLAGS: &[&str] = &["--transaction-timeout=2s", "--transaction-check-interv
 
 #[test]
 fn java() {
-    on_one_node(Language::Java, Engine::TOKIO_URING);
+    on_one_node_and_on_three(Language::Java, Engine::TOKIO_URING);
 }
 
 #[test]
 fn go() {
-    on_one_node(Language::Go, Engine::GLOMMIO);
+    on_one_node_and_on_three(Language::Go, Engine::GLOMMIO);
 }
 
 #[test]
 fn python() {
-    on_one_node(Language::Python, Engine::SMOL_THREADS);
+    on_one_node_and_on_three(Language::Python, Engine::SMOL_THREADS);
 }
 
 #[test]
 fn node() {
-    on_one_node(Language::Node, Engine::TOKIO_THREADS);
+    on_one_node_and_on_three(Language::Node, Engine::TOKIO_THREADS);
 }
 
 #[test]
 #[ignore = "its client takes minutes to build"]
 fn rust() {
-    on_one_node(Language::Rust, Engine::SMOL_URING);
+    on_one_node_and_on_three(Language::Rust, Engine::SMOL_URING);
 }
 
-fn on_one_node(language: Language, engine: Engine) {
+fn on_one_node_and_on_three(language: Language, engine: Engine) {
     let agent = Agent::start(language);
     let server = Server::on(engine, 2).with(FLAGS).started();
     thread::scope(|scope| {
         scope.spawn(|| signatures_are_checked(&agent));
         play_all(&agent, &[server.ports.grpc], server.ports.broker);
     });
+    // A new process, so that the clients of a broker that has gone do not keep it busy.
+    drop((agent, server));
+    let (agent, nodes) = (Agent::start(language), start_cluster(engine));
+    play_all(&agent, &nodes.each_ref().map(|node| node.ports.grpc), nodes[0].ports.broker);
+}
+
+/// Each node has a loopback address of its own, since it takes more ports than a block has.
+pub(super) fn start_cluster(engine: Engine) -> [Server; 3] {
+    let nodes = [(); 3].map(|()| {
+        let mut node = Server::on(engine, 1).with(FLAGS);
+        let ports = &mut node.ports;
+        let [high, low] = ports.broker.port().to_be_bytes();
+        let ip = Ipv4Addr::new(127, high, low, 1).into();
+        [&mut ports.name_server, &mut ports.broker, &mut ports.grpc]
+            .into_iter()
+            .for_each(|it| it.set_ip(ip));
+        node.with(&[&format!("--listen={ip}")])
+    });
+    let peer =
+        |node: &Server| format!("{}:{}", node.ports.broker.ip(), node.ports.broker.port() + 1);
+    let members = format!("--cluster={}", nodes.each_ref().map(peer).join(","));
+    let nodes = nodes.map(|node| node.with(&[&members]).started());
+    for node in &nodes {
+        let mut status = Command::new(env!("CARGO_BIN_EXE_gantry"));
+        status
+            .args(["cluster", "status", "--wait=80s", "-n"])
+            .arg(node.ports.name_server.to_string());
+        let output = status.output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+    }
+    nodes
 }
 
 /// All at once, unless `SCENARIO` names some.
@@ -82,9 +114,7 @@ fn signatures_are_checked(agent: &Agent) {
 
     let intruder = stage.try_client("producer", json!({ "secret": "another secret" }));
     let refusal = intruder.and_then(|it| it.ask("send", json!({ "body": "forged" }))).unwrap_err();
-    // The Rust client's start fails on the telemetry stream, without the broker's text.
-    assert!(
-        refusal.contains("the secret is wrong") || agent.language == Language::Rust,
-        "{refusal}"
-    );
+    // These two do not pass the broker's text on.
+    let is_terse = matches!(agent.language, Language::Node | Language::Rust);
+    assert!(refusal.contains("the secret is wrong") || is_terse, "{refusal}");
 }

@@ -1,5 +1,6 @@
 //! The gRPC protocol: the five official clients, and a bare one for what they never send.
 
+mod access;
 mod agent;
 mod bare;
 mod clients;

@@ -96,12 +96,29 @@ fn a_closing_push_consumer_lets_go_of_its_messages() {
     assert_eq!(deliveries(&Bare::connect(server.ports.grpc).receive(&next)), [("1", 2)]);
 }
 
+/// It takes longer than one lease.
+#[test]
+fn a_push_consumer_keeps_a_message_until_its_connection_ends() {
+    let (server, mut working) = started_with("t", "");
+    let (mut gone, mut other) =
+        (Bare::connect(server.ports.grpc), Bare::connect(server.ports.grpc));
+    other.send(message("t", "kept"));
+    let kept = working.receive(&pushed("t", "")).remove(0);
+    other.send(message("t", "lost"));
+    gone.receive(&pushed("t", ""));
+    drop(gone);
+    assert_eq!(deliveries(&other.receive(&waiting(receive("t")))), [("lost", 2)]);
+    assert!(other.receive(&receive("t")).is_empty());
+    assert_status(working.status(Rpc::AckMessage, &ack(&kept)), code::OK, "");
+}
+
 #[test]
 fn a_handle_serves_one_delivery_of_one_group() {
-    let (_server, mut bare) = started_with("t", "");
+    let (server, mut bare) = started_with("t", "");
     bare.send(message("t", "1"));
     let old = bare.receive(&receive("t")).remove(0);
-    bare.receive(&ReceiveRequest { group: "other".into(), ..receive("t") });
+    Bare::connect(server.ports.grpc)
+        .receive(&ReceiveRequest { group: "other".into(), ..receive("t") });
     let foreign = AckRequest { group: "other".into(), ..ack(&old) };
     assert_status(bare.status(Rpc::AckMessage, &foreign), 40013, "this topic and group");
 
@@ -208,4 +225,25 @@ fn a_busy_port_fails_the_start_only_if_it_was_asked_for() {
         server.started()
     });
     assert!(unasked[1].banner().contains("because port 8081 is taken"));
+}
+
+/// A simple consumer names one broker name, and is served from all.
+#[test]
+fn any_node_serves_any_call_also_after_one_has_died() {
+    let mut nodes = super::clients::start_cluster(crate::harness::Engine::TOKIO_THREADS);
+    let [mut first, mut second, mut third] =
+        nodes.each_ref().map(|it| Bare::connect(it.ports.grpc));
+    let poll = second.post(Rpc::ReceiveMessage, &waiting(receive("t")));
+    (0..12).for_each(|_| drop(first.send(message("t", "1"))));
+    let mut received = second.received(poll);
+    while received.len() < 12 {
+        received.extend(second.receive(&waiting(receive("t"))));
+    }
+    nodes[0].kill();
+    for message in &received {
+        let is_acked =
+            || (third.status(Rpc::AckMessage, &ack(message)).code == code::OK).then_some(());
+        crate::harness::wait_for("a new leader", is_acked);
+    }
+    assert!(third.receive(&receive("t")).is_empty());
 }

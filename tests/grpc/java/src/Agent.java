@@ -32,7 +32,9 @@ import org.apache.rocketmq.client.apis.producer.TransactionResolution;
 /** Carries out the commands that tests/README.md describes. */
 public final class Agent {
   private static final Gson JSON =
-      new GsonBuilder().setFieldNamingPolicy(FieldNamingPolicy.LOWER_CASE_WITH_UNDERSCORES).create();
+      new GsonBuilder()
+          .setFieldNamingPolicy(FieldNamingPolicy.LOWER_CASE_WITH_UNDERSCORES)
+          .create();
   private static final ClientServiceProvider PROVIDER = ClientServiceProvider.loadService();
 
   private final Map<Integer, Producer> producers = new ConcurrentHashMap<>();
@@ -43,20 +45,46 @@ public final class Agent {
   private final AtomicInteger deliveries = new AtomicInteger();
 
   private record Command(
-      int id, String op, int client, String endpoints, String user, String secret, String topic,
-      String group, String filter, List<String> liteTopics, String body, String tag,
-      List<String> keys, Map<String, String> properties, String messageGroup, Long deliverAt,
-      String liteTopic, Integer priority, String transaction, String handle, int delivery,
+      int id,
+      String op,
+      int client,
+      String endpoints,
+      String user,
+      String secret,
+      String topic,
+      String group,
+      String filter,
+      List<String> liteTopics,
+      String body,
+      String tag,
+      List<String> keys,
+      Map<String, String> properties,
+      String messageGroup,
+      Long deliverAt,
+      String liteTopic,
+      Integer priority,
+      String transaction,
+      String handle,
+      int delivery,
       int seconds) {}
 
   private record Seen(
-      int delivery, String messageId, String body, String tag, Collection<String> keys,
-      Map<String, String> properties, String messageGroup, int attempt) {}
+      int delivery,
+      String messageId,
+      String body,
+      String tag,
+      Collection<String> keys,
+      Map<String, String> properties,
+      String messageGroup,
+      int attempt) {}
 
   public static void main(String[] arguments) throws IOException {
     var agent = new Agent();
     var input = new BufferedReader(new InputStreamReader(System.in, UTF_8));
-    input.lines().forEach(line -> new Thread(() -> agent.answer(JSON.fromJson(line, Command.class))).start());
+    input
+        .lines()
+        .forEach(
+            line -> new Thread(() -> agent.answer(JSON.fromJson(line, Command.class))).start());
     Runtime.getRuntime().halt(0);
   }
 
@@ -77,38 +105,54 @@ public final class Agent {
   private Object run(Command it) throws Exception {
     var simple = simpleConsumers.get(it.client);
     switch (it.op) {
-      case "producer" -> producers.put(it.id, PROVIDER.newProducerBuilder()
-          .setClientConfiguration(configuration(it))
-          .setTopics(it.topic)
-          .setTransactionChecker(view -> body(view).startsWith("commit")
-              ? TransactionResolution.COMMIT : TransactionResolution.ROLLBACK)
-          .build());
-      case "simple" -> simpleConsumers.put(it.id, PROVIDER.newSimpleConsumerBuilder()
-          .setClientConfiguration(configuration(it))
-          .setConsumerGroup(it.group)
-          .setSubscriptionExpressions(Map.of(it.topic, new FilterExpression(it.filter)))
-          .setAwaitDuration(Duration.ofSeconds(1))
-          .build());
-      case "push" -> PROVIDER.newPushConsumerBuilder()
-          .setClientConfiguration(configuration(it))
-          .setConsumerGroup(it.group)
-          .setSubscriptionExpressions(Map.of(it.topic, new FilterExpression(it.filter)))
-          .setMessageListener(listener(it.id))
-          .build();
+      case "producer" ->
+          producers.put(
+              it.id,
+              PROVIDER
+                  .newProducerBuilder()
+                  .setClientConfiguration(configuration(it))
+                  .setTopics(it.topic)
+                  .setTransactionChecker(
+                      view ->
+                          body(view).startsWith("commit")
+                              ? TransactionResolution.COMMIT
+                              : TransactionResolution.ROLLBACK)
+                  .build());
+      case "simple" ->
+          simpleConsumers.put(
+              it.id,
+              PROVIDER
+                  .newSimpleConsumerBuilder()
+                  .setClientConfiguration(configuration(it))
+                  .setConsumerGroup(it.group)
+                  .setSubscriptionExpressions(Map.of(it.topic, new FilterExpression(it.filter)))
+                  .setAwaitDuration(Duration.ofSeconds(1))
+                  .build());
+      case "push" ->
+          PROVIDER
+              .newPushConsumerBuilder()
+              .setClientConfiguration(configuration(it))
+              .setConsumerGroup(it.group)
+              .setSubscriptionExpressions(Map.of(it.topic, new FilterExpression(it.filter)))
+              .setMessageListener(listener(it.id))
+              .build();
       case "lite" -> {
-        var consumer = PROVIDER.newLitePushConsumerBuilder()
-            .setClientConfiguration(configuration(it))
-            .setConsumerGroup(it.group)
-            .bindTopic(it.topic)
-            .setMessageListener(listener(it.id))
-            .build();
+        var consumer =
+            PROVIDER
+                .newLitePushConsumerBuilder()
+                .setClientConfiguration(configuration(it))
+                .setConsumerGroup(it.group)
+                .bindTopic(it.topic)
+                .setMessageListener(listener(it.id))
+                .build();
         for (var name : it.liteTopics) {
           consumer.subscribeLite(name);
         }
       }
       case "send" -> {
         var receipt = send(it);
-        return Map.of("message_id", receipt.getMessageId().toString(), "handle", receipt.getRecallHandle());
+        return Map.of(
+            "message_id", receipt.getMessageId().toString(), "handle", receipt.getRecallHandle());
       }
       case "recall" -> producers.get(it.client).recallMessage(it.topic, it.handle);
       case "receive" -> {
@@ -119,7 +163,8 @@ public final class Agent {
         return seen == null ? List.of() : List.of(seen);
       }
       case "ack" -> simple.ack(received.get(it.delivery));
-      case "change" -> simple.changeInvisibleDuration(received.get(it.delivery), Duration.ofSeconds(it.seconds));
+      case "change" ->
+          simple.changeInvisibleDuration(received.get(it.delivery), Duration.ofSeconds(it.seconds));
       case "succeed" -> verdicts.get(it.delivery).complete(ConsumeResult.SUCCESS);
       case "fail" -> verdicts.get(it.delivery).complete(ConsumeResult.FAILURE);
       default -> throw new IllegalArgumentException(it.op);
@@ -172,8 +217,14 @@ public final class Agent {
   private Seen seen(MessageView view) {
     int delivery = deliveries.incrementAndGet();
     received.put(delivery, view);
-    return new Seen(delivery, view.getMessageId().toString(), body(view), view.getTag().orElse(null),
-        new ArrayList<>(view.getKeys()), view.getProperties(), view.getMessageGroup().orElse(null),
+    return new Seen(
+        delivery,
+        view.getMessageId().toString(),
+        body(view),
+        view.getTag().orElse(null),
+        new ArrayList<>(view.getKeys()),
+        view.getProperties(),
+        view.getMessageGroup().orElse(null),
         view.getDeliveryAttempt());
   }
 

@@ -122,7 +122,8 @@ async fn send(it: Command) -> Result<String> {
     let Some(decision) = it.transaction else {
         return Ok(producer.send(message.build()?).await?.message_id().into());
     };
-    let transaction = producer.send_transaction_message(message.enable_transaction().build()?).await?;
+    let transaction =
+        producer.send_transaction_message(message.enable_transaction().build()?).await?;
     let id = transaction.message_id().into();
     match decision.as_str() {
         "commit" => transaction.commit().await?,

@@ -1,0 +1,391 @@
+//! Calls as the Java client makes them, from one thread, and a check that every message comes back.
+
+use std::collections::HashMap;
+use std::io::{ErrorKind, Read, Write};
+use std::net::SocketAddr;
+use std::time::{Duration, Instant, UNIX_EPOCH};
+
+use anyhow::{Context, bail, ensure};
+use bytes::{Buf, Bytes, BytesMut};
+use gantry_client::random_seed;
+use gantry_core::grpc::schema::*;
+use gantry_core::grpc::{Client, Reply, framed};
+use mio::net::TcpStream;
+use mio::{Events, Interest, Poll, Token};
+
+use crate::target::BROKER_TIMEOUT;
+use crate::{PROGRESS_EVERY, Shape};
+
+const BATCH: usize = 32;
+
+/// The least that RocketMQ allows.
+const POLL_TIME: Duration = Duration::from_secs(5);
+
+/// One topic and its group, over many runs.
+pub(super) struct Load {
+    address: SocketAddr,
+    name: String,
+    filler: Vec<u8>,
+    /// By sequence number.
+    messages: Vec<Stage>,
+    /// How many are stored and not acknowledged.
+    owed: u64,
+    /// From the topic's route.
+    queue: MessageQueue,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Stage {
+    Sent,
+    Stored,
+    Acknowledged,
+}
+
+pub(super) struct Connections {
+    poll: Poll,
+    lines: Vec<Line>,
+    in_flight: usize,
+    buffer: Vec<u8>,
+}
+
+struct Line {
+    socket: TcpStream,
+    client: Client,
+    unsent: BytesMut,
+    /// By stream, each with its message's sequence number if it has one.
+    calls: HashMap<u32, (Rpc, usize)>,
+    receives: usize,
+}
+
+impl Load {
+    pub(super) fn new(address: SocketAddr, name: String, body_bytes: usize) -> Self {
+        let filler = (8..body_bytes).map(|at| b'a' + (at % 26) as u8).collect();
+        Self {
+            address,
+            name,
+            filler,
+            messages: Vec::new(),
+            owed: 0,
+            queue: MessageQueue::default(),
+        }
+    }
+
+    /// Starts clients as far as their first call: each has its route and its settings.
+    pub(super) fn connect(&mut self, shape: Shape, consumes: bool) -> anyhow::Result<Connections> {
+        let (topic, group) = (Resource::from(&*self.name), Resource::from(&*self.name));
+        let address =
+            Address { host: self.address.ip().to_string(), port: self.address.port().into() };
+        let endpoints = Endpoints { scheme: SCHEME_IPV4, addresses: vec![address] };
+        let subscriptions =
+            vec![SubscriptionEntry { topic: topic.clone(), expression: everything() }];
+        let kind = if consumes { ClientType::SimpleConsumer } else { ClientType::Producer };
+        let settings = Some(Settings {
+            client_type: Some(kind as i32),
+            request_timeout: Some(Duration::from_secs(3).into()),
+            publishing: (!consumes)
+                .then(|| Publishing { topics: vec![topic.clone()], ..Default::default() }),
+            subscription: consumes.then(|| Subscription {
+                group,
+                subscriptions,
+                ..Default::default()
+            }),
+            ..Settings::default()
+        });
+        let introduction = framed(&TelemetryCommand { settings, ..Default::default() });
+
+        let mut all = Connections::open(self.address, shape)?;
+        let mut unanswered = Vec::new();
+        for (index, line) in all.lines.iter_mut().enumerate() {
+            let stream = line.client.open("Telemetry")?;
+            line.client.write(stream, introduction.clone(), false);
+            unanswered.push((index, stream));
+        }
+        let (deadline, route) =
+            (Instant::now() + BROKER_TIMEOUT, QueryRouteRequest { topic, endpoints });
+        while !unanswered.is_empty() || self.queue.broker.name.is_empty() {
+            ensure!(Instant::now() < deadline, "the broker gives no settings, or no route");
+            if all.lines[0].calls.is_empty() && self.queue.broker.name.is_empty() {
+                all.lines[0].call(Rpc::QueryRoute, 0, &route)?;
+            }
+            all.step(|_, _, reply| {
+                let queues =
+                    reply.decode::<QueryRouteReply>()?.into_iter().flat_map(|it| it.message_queues);
+                queues.take(1).for_each(|queue| self.queue = queue);
+                Ok(())
+            })?;
+            unanswered
+                .retain(|(index, stream)| all.lines[*index].client.take_message(*stream).is_none());
+        }
+        Ok(all)
+    }
+
+    /// Returns how many were stored. A send that is refused as too many is not repeated.
+    pub(super) fn send(
+        &mut self,
+        all: &mut Connections,
+        duration: Duration,
+        most: u64,
+        go_on: &dyn Fn() -> anyhow::Result<()>,
+    ) -> anyhow::Result<u64> {
+        let (until, end) = (Instant::now() + duration, self.messages.len() + most as usize);
+        let mut watch = Watch::new(go_on);
+        loop {
+            let is_sending = Instant::now() < until;
+            for line in all.lines.iter_mut().filter(|_| is_sending) {
+                while line.calls.len() < all.in_flight && self.messages.len() < end {
+                    let (sequence, request) = self.next_send();
+                    line.call(Rpc::SendMessage, sequence, &request)?;
+                }
+            }
+            if all.lines.iter().all(|line| line.calls.is_empty()) {
+                ensure!(self.owed > 0, "no send was stored");
+                return Ok(self.owed);
+            }
+            all.step(|_, (_, sequence), reply| {
+                if succeeded(reply)? {
+                    (self.messages[sequence], self.owed) = (Stage::Stored, self.owed + 1);
+                }
+                Ok(())
+            })?;
+            watch.check(self.owed)?;
+        }
+    }
+
+    /// Goes on until all that was stored is acknowledged.
+    pub(super) fn receive(
+        &mut self,
+        all: &mut Connections,
+        go_on: &dyn Fn() -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        let request = ReceiveRequest {
+            group: self.name.as_str().into(),
+            message_queue: self.queue.clone(),
+            filter_expression: everything(),
+            batch_size: BATCH as i32,
+            invisible_duration: Some(Duration::from_secs(60).into()),
+            long_polling_timeout: Some(POLL_TIME.into()),
+            ..ReceiveRequest::default()
+        };
+        let mut watch = Watch::new(go_on);
+        let mut unacked: Vec<Vec<(usize, AckEntry)>> = vec![Vec::new(); all.lines.len()];
+        while self.owed > 0 {
+            for (line, unacked) in all.lines.iter_mut().zip(&mut unacked) {
+                while line.calls.len() - line.receives < all.in_flight
+                    && let Some((sequence, entry)) = unacked.pop()
+                {
+                    let (group, topic) = (request.group.clone(), self.queue.topic.clone());
+                    line.call(
+                        Rpc::AckMessage,
+                        sequence,
+                        &AckRequest { group, topic, entries: vec![entry] },
+                    )?;
+                }
+                // A receive stands for the acknowledgements that it will bring.
+                while unacked.is_empty()
+                    && line.calls.len() + line.receives * (BATCH - 1) < all.in_flight
+                {
+                    line.call(Rpc::ReceiveMessage, 0, &request)?;
+                    line.receives += 1;
+                }
+            }
+            all.step(|index, (rpc, sequence), reply| {
+                if rpc == Rpc::AckMessage {
+                    ensure!(succeeded(reply)?, "an acknowledgement was refused");
+                    let stage =
+                        std::mem::replace(&mut self.messages[sequence], Stage::Acknowledged);
+                    self.owed -= u64::from(stage == Stage::Stored);
+                } else if succeeded(reply)? {
+                    for message in
+                        reply.decode::<ReceiveReply>()?.into_iter().filter_map(|it| it.message)
+                    {
+                        unacked[index].push(self.check(message)?);
+                    }
+                }
+                Ok(())
+            })?;
+            watch.check(self.owed)?;
+        }
+        Ok(())
+    }
+
+    /// Waits for the last polls to end. RocketMQ would hand them the next run's messages.
+    pub(super) fn finish(&self, mut all: Connections) -> anyhow::Result<()> {
+        let deadline = Instant::now() + BROKER_TIMEOUT;
+        while all.lines.iter().any(|line| !line.calls.is_empty()) {
+            ensure!(Instant::now() < deadline, "a poll does not end");
+            all.step(|_, _, _| Ok(()))?;
+        }
+        Ok(())
+    }
+
+    fn next_send(&mut self) -> (usize, SendRequest) {
+        let sequence = self.messages.len();
+        self.messages.push(Stage::Sent);
+        let system_properties = SystemProperties {
+            message_id: format!("01{sequence:032X}"),
+            message_type: MessageType::Normal as i32,
+            body_encoding: ENCODING_IDENTITY,
+            born_timestamp: UNIX_EPOCH.elapsed().ok().map(Time::from),
+            born_host: "bench".into(),
+            ..SystemProperties::default()
+        };
+        let body = [&(sequence as u64).to_be_bytes()[..], &self.filler].concat().into();
+        let message = Message {
+            topic: self.name.as_str().into(),
+            system_properties,
+            body,
+            ..Default::default()
+        };
+        (sequence, SendRequest { messages: vec![message] })
+    }
+
+    /// The message's sequence number, and what acknowledges it.
+    fn check(
+        &self,
+        Message { mut body, system_properties, .. }: Message,
+    ) -> anyhow::Result<(usize, AckEntry)> {
+        let sequence = body.try_get_u64()? as usize;
+        ensure!(sequence < self.messages.len() && body == self.filler, "a message was changed");
+        let SystemProperties { message_id, receipt_handle, .. } = system_properties;
+        Ok((
+            sequence,
+            AckEntry { message_id, receipt_handle: receipt_handle.context("no handle")? },
+        ))
+    }
+}
+
+fn everything() -> FilterExpression {
+    FilterExpression { kind: 1, expression: "*".into() }
+}
+
+/// False for an empty poll, and for a broker that is busy.
+fn succeeded(reply: &Reply) -> anyhow::Result<bool> {
+    let first = reply.messages.first().cloned();
+    let first =
+        first.with_context(|| format!("a call failed with gRPC status {:?}", reply.grpc_status))?;
+    match <StatusReply as prost::Message>::decode(first)?.status {
+        Status { code: code::OK, .. } => Ok(true),
+        Status { code: code::MESSAGE_NOT_FOUND | code::TOO_MANY_REQUESTS, .. } => Ok(false),
+        Status { code, message } => bail!("a call was refused with code {code}: {message}"),
+    }
+}
+
+/// Ends a run that has been interrupted, or has come to a halt.
+struct Watch<'a> {
+    go_on: &'a dyn Fn() -> anyhow::Result<()>,
+    asked_at: Instant,
+    last: (u64, Instant),
+}
+
+impl<'a> Watch<'a> {
+    fn new(go_on: &'a dyn Fn() -> anyhow::Result<()>) -> Self {
+        Self { go_on, asked_at: Instant::now(), last: (0, Instant::now()) }
+    }
+
+    fn check(&mut self, owed: u64) -> anyhow::Result<()> {
+        if self.asked_at.elapsed() < PROGRESS_EVERY {
+            return Ok(());
+        }
+        self.asked_at = Instant::now();
+        if owed != self.last.0 {
+            self.last = (owed, self.asked_at);
+        }
+        ensure!(
+            self.last.1.elapsed() < 3 * BROKER_TIMEOUT,
+            "it has stalled, with {owed} messages owed"
+        );
+        (self.go_on)()
+    }
+}
+
+impl Connections {
+    fn open(address: SocketAddr, shape: Shape) -> anyhow::Result<Self> {
+        let (poll, mut lines) = (Poll::new()?, Vec::new());
+        for index in 0..shape.connections as usize {
+            let socket = std::net::TcpStream::connect(address)?;
+            socket.set_nodelay(true)?;
+            socket.set_nonblocking(true)?;
+            let mut socket = TcpStream::from_std(socket);
+            poll.registry().register(
+                &mut socket,
+                Token(index),
+                Interest::READABLE | Interest::WRITABLE,
+            )?;
+            let mut client = Client::new(&format!("bench@{index}@{:x}", random_seed()), 1 << 20);
+            for (name, value) in [
+                ("user-agent", "grpc-java-netty/1.50.0"),
+                ("grpc-accept-encoding", "gzip"),
+                ("grpc-timeout", "30S"),
+                ("x-mq-language", "JAVA"),
+                ("x-mq-protocol", "v2"),
+                ("x-mq-client-version", "5.2.2"),
+                ("x-mq-date-time", "20270101T000000Z"),
+            ] {
+                client.set_header(name, value);
+            }
+            lines.push(Line {
+                socket,
+                client,
+                unsent: BytesMut::new(),
+                calls: HashMap::new(),
+                receives: 0,
+            });
+        }
+        Ok(Self { poll, lines, in_flight: shape.in_flight as usize, buffer: vec![0; 256 * 1024] })
+    }
+
+    /// Writes what there is, waits a little for replies, and hands on each with its connection.
+    fn step(
+        &mut self,
+        mut take: impl FnMut(usize, (Rpc, usize), &Reply) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        self.lines.iter_mut().try_for_each(Line::write)?;
+        let mut events = Events::with_capacity(self.lines.len());
+        self.poll.poll(&mut events, Some(PROGRESS_EVERY))?;
+        for Token(index) in events.iter().filter(|it| it.is_readable()).map(|it| it.token()) {
+            let line = &mut self.lines[index];
+            loop {
+                match line.socket.read(&mut self.buffer) {
+                    Ok(0) => bail!("the broker closed a connection"),
+                    Ok(len) => line.client.feed(Bytes::copy_from_slice(&self.buffer[..len])),
+                    Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                    Err(error) => return Err(error.into()),
+                }
+            }
+            for reply in line.client.poll() {
+                let call =
+                    line.calls.remove(&reply.stream).context("the broker refused the settings")?;
+                line.receives -= usize::from(call.0 == Rpc::ReceiveMessage);
+                take(index, call, &reply)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Line {
+    fn call(
+        &mut self,
+        rpc: Rpc,
+        sequence: usize,
+        request: &impl prost::Message,
+    ) -> anyhow::Result<()> {
+        // As with a stock client, no two calls have the same headers.
+        let id = random_seed();
+        self.client.set_header("x-mq-request-id", &format!("{id:016x}-{:019x}", !id));
+        self.calls.insert(self.client.call(rpc, request)?, (rpc, sequence));
+        Ok(())
+    }
+
+    fn write(&mut self) -> anyhow::Result<()> {
+        self.unsent.extend_from_slice(&self.client.take_output().unwrap_or_default());
+        while !self.unsent.is_empty() {
+            match self.socket.write(&self.unsent) {
+                Ok(len) => self.unsent.advance(len),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(())
+    }
+}
