@@ -19,6 +19,7 @@ mod serve;
 mod settings;
 mod sim;
 mod store;
+mod user;
 
 /// A durable message broker for Apache RocketMQ clients.
 #[derive(Debug, Parser)]
@@ -42,6 +43,8 @@ enum Command {
     Import(import::Args),
     /// Check, back up and restore a data directory
     Store(store::Args),
+    /// Manage users and their permissions
+    User(user::Args),
     /// Measure any RocketMQ-protocol broker, or compare Gantry's runtimes
     Bench(bench::Args),
     /// Run the broker and its clients through faults, in simulated time
@@ -57,6 +60,7 @@ impl Command {
             Self::Cluster(args) => cluster::run(args),
             Self::Import(args) => import::run(&args),
             Self::Store(args) => store::run(&args),
+            Self::User(args) => user::run(args),
             Self::Bench(args) => bench::run(args),
             Self::Sim(args) => sim::run(&args),
         }

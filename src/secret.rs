@@ -28,11 +28,10 @@ pub(crate) fn read(path: &Path) -> anyhow::Result<Secret> {
 /// Reads the file, which first gets a random secret if it does not exist.
 pub(crate) fn read_or_make(path: &Path) -> anyhow::Result<Secret> {
     if path != "-" && !path.exists() {
-        let mut random = [0; 16];
-        getrandom::fill(&mut random).map_err(io::Error::other)?;
+        let secret = random()?;
         let make = || {
             let mut file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
-            writeln!(file, "{:032x}", u128::from_le_bytes(random))?;
+            writeln!(file, "{}", secret.expose())?;
             file.sync_all()?;
             File::open(std::path::absolute(path)?.with_file_name(""))?.sync_all()
         };
@@ -40,6 +39,12 @@ pub(crate) fn read_or_make(path: &Path) -> anyhow::Result<Secret> {
         tracing::info!("wrote a new secret to {}", path.display());
     }
     read(path)
+}
+
+pub(crate) fn random() -> anyhow::Result<Secret> {
+    let mut random = [0; 16];
+    getrandom::fill(&mut random).map_err(io::Error::other)?;
+    Ok(format!("{:032x}", u128::from_le_bytes(random)).into())
 }
 
 /// Only a warning, since container platforms mount secrets readable by all.

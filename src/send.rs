@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::io::{self, IsTerminal, Read, Write};
 
 use anyhow::{Context, bail};
-use gantry_client::{Driver, block_on, now, random_seed};
+use gantry_client::{block_on, now, random_seed};
 use gantry_core::client::{Message, Producer, ProducerEvent, ProducerOptions, QueueChoice, Sent};
 use gantry_core::config::MAX_MESSAGE_BYTES;
 
@@ -49,7 +49,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
         attempts: 3,
         ..ProducerOptions::new(args.name_servers.addresses.clone())
     };
-    let mut driver = Driver::new(Producer::new(options, random_seed())?);
+    let mut driver = args.name_servers.driver(Producer::new(options, random_seed())?)?;
     let choice = args.key.map_or(QueueChoice::Any, QueueChoice::ByKey);
     driver.machine.send(now(), &args.topic, choice, message)?;
 
@@ -57,9 +57,10 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
         loop {
             if let ProducerEvent::Finished { result, .. } = driver.next_event().await {
                 return result.map_err(|error| match error.may_have_happened() {
-                    true => {
-                        anyhow::Error::new(error).context("the message may or may not be stored")
-                    }
+                    true => args
+                        .name_servers
+                        .explain(error)
+                        .context("the message may or may not be stored"),
                     false => args.name_servers.explain(error),
                 });
             }

@@ -212,6 +212,8 @@ impl Seat<'_> {
     ) -> anyhow::Result<Report> {
         require_space(&self.contest.dir, workload.max_bytes.saturating_mul(STORE_OVERHEAD))?;
         let name_servers = std::slice::from_ref(&broker.name_server);
-        on_core(self.load_core, || measure(name_servers, workload, Some(broker.pid), observer))
+        on_core(self.load_core, || {
+            measure(name_servers, &Default::default(), workload, Some(broker.pid), observer)
+        })
     }
 }

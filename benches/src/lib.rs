@@ -22,6 +22,7 @@ mod workload;
 
 use std::time::Duration;
 
+use gantry_client::Security;
 use gantry_core::client::Address;
 
 pub use contest::{Contender, Contest, Entry, Results, Spread, Summary};
@@ -60,13 +61,14 @@ const SENDING_SHARE: f64 = 0.8;
 /// `broker_pid` is a process on this machine whose CPU time is to be reported.
 pub fn measure(
     name_servers: &[Address],
+    security: &Security,
     workload: &Workload,
     broker_pid: Option<u32>,
     observer: Observer<'_>,
 ) -> anyhow::Result<Report> {
     workload.validate()?;
     gantry_client::block_on(async {
-        let target = Target::find(name_servers, workload.queues).await?;
+        let target = Target::find(name_servers, security, workload.queues).await?;
         let report = async {
             target.create().await?;
             let broker = broker_pid.map(CpuMeter::start).transpose()?;

@@ -86,7 +86,7 @@ pub(crate) async fn drain(
         caller.call(now(), &target.address, BROKER_TIMEOUT, (queue, offset), call);
     };
     let filler = filler(body_bytes);
-    let mut driver = Driver::new(Caller::default());
+    let mut driver = Driver::secured(Caller::default(), target.security.clone());
     let mut open_queues = 0;
     for queue in (0..ends.len()).filter(|&queue| ends[queue] > 0) {
         pull(&mut driver.machine, queue, 0);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Context;
-use gantry_client::{Driver, now, random_seed};
+use gantry_client::{Driver, Security, now, random_seed};
 use gantry_core::client::calls::{self, Call};
 use gantry_core::client::{Address, CallEvent, Caller, Error, Reply};
 use gantry_core::wire::body::MessageQueue;
@@ -18,15 +18,22 @@ pub(crate) struct Target {
     pub(crate) name: String,
     pub(crate) address: Address,
     pub(crate) queues: Vec<MessageQueue>,
+    pub(crate) security: Security,
     name_server: Address,
 }
 
 impl Target {
     /// Picks the first broker by name that the name servers know.
-    pub(crate) async fn find(name_servers: &[Address], queues: u16) -> anyhow::Result<Self> {
+    pub(crate) async fn find(
+        name_servers: &[Address],
+        security: &Security,
+        queues: u16,
+    ) -> anyhow::Result<Self> {
         let mut found = Err(Error::Invalid("there is no name server to ask".into()));
         for name_server in name_servers {
-            let reply = ask(name_server, LOOKUP_TIMEOUT, calls::cluster_info()).await;
+            let reply = Line::secured(security)
+                .ask(name_server, LOOKUP_TIMEOUT, calls::cluster_info())
+                .await;
             found = reply.and_then(|reply| Ok((name_server.clone(), reply.brokers()?)));
             if found.is_ok() {
                 break;
@@ -44,12 +51,18 @@ impl Target {
             queue_id,
         };
         let queues = (0..queues.into()).map(queue).collect();
-        Ok(Self { name, address: address.as_str().into(), queues, name_server })
+        Ok(Self {
+            name,
+            address: address.as_str().into(),
+            queues,
+            security: security.clone(),
+            name_server,
+        })
     }
 
     /// Finds the broker again after a restart, which has given it other ports.
     pub(crate) async fn follow(&mut self, name_server: &Address) -> anyhow::Result<()> {
-        let found = Self::find(std::slice::from_ref(name_server), 0).await?;
+        let found = Self::find(std::slice::from_ref(name_server), &self.security, 0).await?;
         (self.address, self.name_server) = (found.address, found.name_server);
         Ok(())
     }
@@ -68,28 +81,25 @@ impl Target {
 
     pub(crate) async fn create(&self) -> anyhow::Result<()> {
         let created = async {
-            command(&self.address, calls::put_topic(&self.name, self.queues.len() as u16)).await?;
-            command(&self.address, calls::put_group(&self.name)).await
+            self.command(&self.address, calls::put_topic(&self.name, self.queues.len() as u16))
+                .await?;
+            self.command(&self.address, calls::put_group(&self.name)).await
         };
         created.await.with_context(|| format!("cannot create the topic and group {}", self.name))
     }
 
     pub(crate) async fn remove(&self) -> anyhow::Result<()> {
         let removed = async {
-            command(&self.address, calls::delete_group(&self.name, true)).await?;
-            command(&self.address, calls::delete_topic(&self.name)).await?;
-            command(&self.name_server, calls::delete_route(&self.name)).await
+            self.command(&self.address, calls::delete_group(&self.name, true)).await?;
+            self.command(&self.address, calls::delete_topic(&self.name)).await?;
+            self.command(&self.name_server, calls::delete_route(&self.name)).await
         };
         removed.await.with_context(|| format!("cannot delete the topic and group {}", self.name))
     }
-}
 
-async fn command(address: &Address, call: impl Call) -> Result<(), Error> {
-    ask(address, BROKER_TIMEOUT, call).await?.success()
-}
-
-async fn ask(address: &Address, timeout: Duration, call: impl Call) -> Result<Reply, Error> {
-    Line::new().ask(address, timeout, call).await
+    async fn command(&self, address: &Address, call: impl Call) -> Result<(), Error> {
+        Line::secured(&self.security).ask(address, BROKER_TIMEOUT, call).await?.success()
+    }
 }
 
 /// Makes one request at a time, and stays connected between them.
@@ -97,7 +107,11 @@ pub(crate) struct Line(Driver<Caller<()>>);
 
 impl Line {
     pub(crate) fn new() -> Self {
-        Self(Driver::new(Caller::default()))
+        Self::secured(&Security::default())
+    }
+
+    fn secured(security: &Security) -> Self {
+        Self(Driver::secured(Caller::default(), security.clone()))
     }
 
     pub(crate) async fn ask(

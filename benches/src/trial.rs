@@ -127,7 +127,9 @@ impl Trial {
 
 /// Makes a topic and a group on the broker.
 pub(crate) async fn new_topic(broker: &Broker) -> anyhow::Result<Target> {
-    let target = Target::find(std::slice::from_ref(&broker.name_server), QUEUES).await?;
+    let target =
+        Target::find(std::slice::from_ref(&broker.name_server), &Default::default(), QUEUES)
+            .await?;
     target.create().await?;
     Ok(target)
 }

@@ -3,16 +3,20 @@
 use std::collections::HashMap;
 use std::future::pending;
 use std::io;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use bytes::{Bytes, BytesMut};
 use gantry_core::client::{Address, Input, Machine, Output};
 use gantry_core::{ConnectionId, Moment, Now};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 use tokio::task::AbortHandle;
+use tokio_rustls::TlsConnector;
+
+use crate::rustls::ClientConfig;
+use crate::{Security, server_name};
 
 /// Holds several pull replies, so that few frames straddle two reads and have to be copied.
 const READ_BYTES: usize = 256 * 1024;
@@ -34,6 +38,7 @@ pub fn now() -> Now {
 pub struct Driver<M> {
     /// The machine. What a call on it asks for is done by the next [`turn`](Self::turn).
     pub machine: M,
+    security: Security,
     connections: HashMap<ConnectionId, Connection>,
     report: mpsc::Sender<Input>,
     inputs: mpsc::Receiver<Input>,
@@ -55,8 +60,13 @@ impl Drop for Connection {
 impl<M: Machine> Driver<M> {
     /// A driver with no connections yet.
     pub fn new(machine: M) -> Self {
+        Self::secured(machine, Security::default())
+    }
+
+    /// A driver that signs and encrypts what its machine sends.
+    pub fn secured(machine: M, security: Security) -> Self {
         let (report, inputs) = mpsc::channel(QUEUED_INPUTS);
-        Self { machine, connections: HashMap::new(), report, inputs }
+        Self { machine, security, connections: HashMap::new(), report, inputs }
     }
 
     /// Turns until the machine has something to report.
@@ -95,9 +105,9 @@ impl<M: Machine> Driver<M> {
         match output {
             Output::Connect { connection, address } => {
                 let (writes, queued) = mpsc::unbounded_channel();
-                let report = self.report.clone();
+                let (report, tls) = (self.report.clone(), self.security.tls.clone());
                 let task = tokio::spawn(async move {
-                    let cause = match converse(connection, address, queued, &report).await {
+                    let cause = match connect(connection, address, tls, queued, &report).await {
                         Ok(()) => "the server closed it".into(),
                         Err(error) => error.to_string(),
                     };
@@ -106,7 +116,12 @@ impl<M: Machine> Driver<M> {
                 let task = task.abort_handle();
                 self.connections.insert(connection, Connection { writes, task });
             }
-            Output::Send { connection, bytes } => {
+            Output::Send { connection, mut bytes } => {
+                if let Some(credentials) = &self.security.credentials {
+                    let mut signed = BytesMut::with_capacity(bytes.len() + 256);
+                    credentials.sign(&bytes, &mut signed);
+                    bytes = signed.freeze();
+                }
                 // A task that has ended has reported why.
                 if let Some(connection) = self.connections.get(&connection) {
                     connection.writes.send(bytes).ok();
@@ -117,16 +132,27 @@ impl<M: Machine> Driver<M> {
     }
 }
 
-async fn converse(
+async fn connect(
     connection: ConnectionId,
     address: Address,
-    mut writes: mpsc::UnboundedReceiver<Bytes>,
+    tls: Option<Arc<ClientConfig>>,
+    writes: mpsc::UnboundedReceiver<Bytes>,
     report: &mpsc::Sender<Input>,
 ) -> io::Result<()> {
     let mut stream = TcpStream::connect(&*address).await?;
     stream.set_nodelay(true)?;
+    let Some(tls) = tls else { return converse(connection, stream.split(), writes, report).await };
+    let stream = TlsConnector::from(tls).connect(server_name(&address)?, stream).await?;
+    converse(connection, tokio::io::split(stream), writes, report).await
+}
+
+async fn converse(
+    connection: ConnectionId,
+    (mut reader, mut writer): (impl AsyncRead + Unpin, impl AsyncWrite + Unpin),
+    mut writes: mpsc::UnboundedReceiver<Bytes>,
+    report: &mpsc::Sender<Input>,
+) -> io::Result<()> {
     report.send(Input::Connected(connection)).await.ok();
-    let (mut reader, mut writer) = stream.split();
     let read = async {
         let mut buffer = BytesMut::new();
         loop {
@@ -142,6 +168,7 @@ async fn converse(
     let write = async {
         while let Some(bytes) = writes.recv().await {
             writer.write_all(&bytes).await?;
+            writer.flush().await?;
         }
         Ok(())
     };

@@ -1,12 +1,14 @@
 //! Runs the state machines of [`gantry_core::client`] over sockets, on tokio.
 
 mod driver;
+mod security;
 
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 
 pub use driver::{Driver, now};
 pub use gantry_core::wire::decompressed_body;
+pub use security::{Security, rustls, server_name};
 
 /// A number that no other client is likely to draw, for seeds and names.
 pub fn random_seed() -> u64 {

@@ -261,6 +261,8 @@ pub enum Bug {
     ForgetAcks,
     /// A member's filter passes over messages that another member wants.
     SkipWhatOthersWant,
+    /// A request is taken to be from the user that it names.
+    TrustAnySignature,
     /// A leader commits what only it has.
     CommitOnMinority,
     /// A follower acknowledges entries that are not on its disk.

@@ -148,8 +148,15 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
 
 fn one_run(args: Args) -> anyhow::Result<String> {
     let workload = args.load.workload(args.shape, *args.warm_up);
+    let security = args.name_servers.security()?;
     let report = with_progress(|observer| {
-        gantry_bench::measure(&args.name_servers.addresses, &workload, args.broker_pid, observer)
+        gantry_bench::measure(
+            &args.name_servers.addresses,
+            &security,
+            &workload,
+            args.broker_pid,
+            observer,
+        )
     });
     let report = report.map_err(|error| match error.downcast_ref::<Error>() {
         Some(unreachable @ Error::Unreachable { .. }) => {

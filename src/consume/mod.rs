@@ -81,7 +81,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     );
     let consumer = Consumer::new(now(), options(&args), random_seed())?;
     let mut reader = Reader {
-        driver: Driver::new(consumer),
+        driver: args.name_servers.driver(consumer)?,
         args,
         unfinished: Vec::new(),
         writing: None,

@@ -77,7 +77,7 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
         ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} messages, {eta} left")?;
     let mut import = Import {
         source: Link::new(Driver::new(Caller::default())),
-        target: Link::new(Driver::new(Caller::default())),
+        target: Link::new(args.name_servers.driver(Caller::default())?),
         progress: ProgressBar::new(0).with_style(style),
         copied: Copied::default(),
         failures: Vec::new(),

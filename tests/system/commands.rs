@@ -39,12 +39,12 @@ fn printed(child: Child) -> String {
 }
 
 #[track_caller]
-fn run(server: &Server, line: &str) -> String {
+pub(crate) fn run(server: &Server, line: &str) -> String {
     printed(spawn(server, line))
 }
 
 #[track_caller]
-fn complaint(server: &Server, line: &str) -> String {
+pub(crate) fn complaint(server: &Server, line: &str) -> String {
     let Output { status, stdout, stderr } = finish(spawn(server, line));
     assert!(!status.success() && stdout.is_empty());
     String::from_utf8(stderr).unwrap()

@@ -2,6 +2,7 @@
 
 #![cfg(target_os = "linux")]
 
+mod access;
 mod applications;
 mod backups;
 mod bad_delivery;
@@ -18,4 +19,5 @@ mod rust_client;
 mod starting;
 mod stock_clients;
 mod stopping;
+mod tls;
 mod tooling;

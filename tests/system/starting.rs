@@ -119,7 +119,7 @@ fn listening_beyond_loopback_takes_consent() {
     let Some(isolated) = if_permitted(&["unshare", "--map-root-user", "--net"]) else { return };
     let mut server = Server::new().with(&["--listen=0.0.0.0"]);
     server.wrapper = isolated;
-    server.assert_start_fails(&["0.0.0.0", "--allow-anonymous"]);
+    server.assert_start_fails(&["0.0.0.0", "--admin-secret-file", "--allow-anonymous"]);
     assert!(!server.data_dir().exists());
 
     let server = server.with(&["--allow-anonymous"]).started();

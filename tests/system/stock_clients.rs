@@ -125,7 +125,7 @@ impl Client {
     }
 
     /// Each of a scenario's waits has a limit. The one here is for a client that hangs itself.
-    fn command(self, home: &Path) -> Command {
+    pub(crate) fn command(self, home: &Path) -> Command {
         let built = root().join("target").join(self.to_string());
         let mut command = Command::new("timeout");
         command.args(["--foreground", "300"]).current_dir(home).env("HOME", home);

@@ -119,7 +119,12 @@ impl GrpcContest {
     /// RocketMQ makes neither topics nor groups for gRPC clients, and may start a group at the end.
     fn prepare(&self, broker: &Broker, address: SocketAddr) -> anyhow::Result<Load> {
         gantry_client::block_on(async {
-            let target = Target::find(std::slice::from_ref(&broker.name_server), QUEUES).await?;
+            let target = Target::find(
+                std::slice::from_ref(&broker.name_server),
+                &Default::default(),
+                QUEUES,
+            )
+            .await?;
             target.create().await?;
             for queue in &target.queues {
                 let commit = calls::commit_offset(&target.name, queue, 0);

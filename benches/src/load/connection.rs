@@ -4,12 +4,17 @@ use std::io::{self, Read, Write};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
+use gantry_client::rustls::{ClientConnection, StreamOwned};
+use gantry_client::server_name;
+use gantry_core::access::Credentials;
 use gantry_core::client::{Error, Frames, Receipt};
 use gantry_core::wire::Frame;
 use mio::net::TcpStream;
+use mio::{Interest, Poll, Token};
 
 use crate::requests::{FIRST_OPAQUE, Requests};
+use crate::target::{BROKER_TIMEOUT, Target};
 
 /// No request is added behind this much that the socket has not taken, or large bodies would fill
 /// the memory.
@@ -23,8 +28,14 @@ pub(super) struct InFlight {
     pub(super) due: Duration,
 }
 
+trait Stream: Read + Write {}
+
+impl<T: Read + Write> Stream for T {}
+
 pub(super) struct Connection {
-    stream: TcpStream,
+    stream: Box<dyn Stream>,
+    is_encrypted: bool,
+    credentials: Option<Credentials>,
     frames: Frames,
     out: Vec<u8>,
     written: usize,
@@ -33,9 +44,39 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub(super) fn new(stream: TcpStream, in_flight: u32) -> Self {
+    /// Finishes any handshake, so that no send's time includes it, and joins the `poll`.
+    pub(super) fn new(
+        mut socket: std::net::TcpStream,
+        Target { address, security, .. }: &Target,
+        in_flight: u32,
+        poll: &Poll,
+        token: Token,
+    ) -> anyhow::Result<Self> {
+        socket.set_nodelay(true)?;
+        socket.set_read_timeout(Some(BROKER_TIMEOUT))?;
+        let tls = security.tls.clone().map(|config| {
+            let mut tls = ClientConnection::new(config, server_name(address)?)?;
+            tls.complete_io(&mut socket).context("the TLS handshake failed")?;
+            anyhow::Ok(tls)
+        });
+        let tls = tls.transpose()?;
+        socket.set_nonblocking(true)?;
+        let mut socket = TcpStream::from_std(socket);
+        poll.registry().register(&mut socket, token, Interest::READABLE | Interest::WRITABLE)?;
         let (slots, free_slots) = (vec![None; in_flight as usize], (0..in_flight).collect());
-        Self { stream, frames: Frames::default(), out: Vec::new(), written: 0, slots, free_slots }
+        Ok(Self {
+            is_encrypted: tls.is_some(),
+            stream: match tls {
+                Some(tls) => Box::new(StreamOwned::new(tls, socket)),
+                None => Box::new(socket),
+            },
+            credentials: security.credentials.clone(),
+            frames: Frames::default(),
+            out: Vec::new(),
+            written: 0,
+            slots,
+            free_slots,
+        })
     }
 
     pub(super) fn has_room(&self) -> bool {
@@ -48,6 +89,11 @@ impl Connection {
         self.slots[slot as usize] = Some(send);
         let start = self.out.len();
         requests.append(send.sequence, slot, wall_ms, &mut self.out);
+        if let Some(credentials) = &self.credentials {
+            let mut signed = BytesMut::new();
+            credentials.sign(&self.out.split_off(start), &mut signed);
+            self.out.extend_from_slice(&signed);
+        }
         self.out.len() - start
     }
 
@@ -61,7 +107,10 @@ impl Connection {
         }
         self.out.clear();
         self.written = 0;
-        Ok(())
+        match self.stream.flush() {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(()),
+            result => result.context("cannot write to the broker"),
+        }
     }
 
     /// Reads what has come, and passes on each send that it answers.
@@ -89,7 +138,7 @@ impl Connection {
                 }
             }
             // A short read has emptied the socket, so asking again would waste a system call.
-            if len < scratch.len() {
+            if len < scratch.len() && !self.is_encrypted {
                 return Ok(());
             }
         }

@@ -11,7 +11,7 @@ use anyhow::{Context, bail, ensure};
 use gantry_client::now;
 use gantry_core::client::{Error, Receipt};
 use hdrhistogram::Histogram;
-use mio::{Events, Interest, Poll, Token};
+use mio::{Events, Poll, Token};
 
 use self::connection::{Connection, InFlight};
 use crate::host::CpuMeter;
@@ -44,15 +44,8 @@ pub(crate) fn run(
         let stream = TcpStream::connect(&*target.address).with_context(|| {
             format!("cannot open connection {} to {}", token + 1, target.address)
         })?;
-        stream.set_nodelay(true)?;
-        stream.set_nonblocking(true)?;
-        let mut stream = mio::net::TcpStream::from_std(stream);
-        poll.registry().register(
-            &mut stream,
-            Token(token),
-            Interest::READABLE | Interest::WRITABLE,
-        )?;
-        connections.push(Connection::new(stream, workload.shape.in_flight));
+        let in_flight = workload.shape.in_flight;
+        connections.push(Connection::new(stream, target, in_flight, &poll, Token(token))?);
     }
     let mut events = Events::with_capacity(connections.len());
     let mut scratch = vec![0; 64 * 1024];

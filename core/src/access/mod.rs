@@ -22,12 +22,13 @@ pub(crate) use self::claim::Claim;
 pub use self::claim::Credentials;
 pub use self::edit::{Intent, Revoke, UserEdit};
 pub(crate) use self::edit::{UserChange, changes_for};
-pub use self::rule::{Action, Actions, Kind, Pattern, Rule, parse_source};
+pub use self::rule::{Action, Actions, Kind, Pattern, Rule, Source, parse_source};
 pub use self::user::{Account, Secret};
 pub(crate) use self::user::{User, Users};
 use crate::catalog::names;
 use crate::context::Context;
 use crate::operation::{Quoted, Refusal};
+use crate::probe::Bug;
 use crate::wire::{Record, properties};
 
 /// The administrator whose secret is a setting, and who is not in the store.
@@ -125,7 +126,9 @@ impl Context {
         };
         let is_proven = claim.is_proven_by(known.as_ref().map(|(_, secret)| *secret));
         match known {
-            Some((who, _)) if is_proven => Ok(Principal { who, ..anonymous }),
+            Some((who, _)) if is_proven || Bug::TrustAnySignature.is_planted() => {
+                Ok(Principal { who, ..anonymous })
+            }
             _ => Err(Refusal::Forbidden(format!(
                 "the user {} is unknown or disabled, or the secret is wrong",
                 Quoted(name)
@@ -186,6 +189,12 @@ impl Context {
                 None => Err(refusal),
             })
         })
+    }
+
+    /// Whether a claim names a user that this node's catalog does not have.
+    pub(crate) fn lacks_user(&self, claim: &Claim) -> bool {
+        let is_stored = |name| self.catalog.users().contains_key(name);
+        claim.user().is_some_and(|name| name != ADMINISTRATOR && !is_stored(name))
     }
 
     /// Whether nothing need be checked for this principal.

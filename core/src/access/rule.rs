@@ -4,13 +4,15 @@ use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
 
-use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 use strum::IntoEnumIterator;
 
 use crate::operation::Quoted;
 
 const MAX_NAME_BYTES: usize = 255;
+
+/// A network of clients, or one address.
+pub type Source = ipnet::IpNet;
 
 /// What a request does, by RocketMQ 5's names.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display, strum::EnumString, strum::EnumIter)]
@@ -187,7 +189,7 @@ pub struct Rule {
     /// Whether it denies them.
     pub denies: bool,
     /// The clients' addresses for which it holds. Empty for all.
-    pub sources: Vec<IpNet>,
+    pub sources: Vec<Source>,
 }
 
 impl Rule {
@@ -213,7 +215,7 @@ impl fmt::Display for Rule {
 }
 
 /// Reads an address, or a network such as `10.0.0.0/8`.
-pub fn parse_source(text: &str) -> Result<IpNet, String> {
+pub fn parse_source(text: &str) -> Result<Source, String> {
     let text = text.trim();
     let address = || text.parse::<IpAddr>().map(|ip| ip.to_canonical().into());
     text.parse()

@@ -2,6 +2,7 @@
 
 use super::exchange::{Exchange, Handled};
 use crate::Service;
+use crate::access::Claim;
 use crate::operation::{Edit, Quoted, Refusal};
 use crate::wire::body::to_json;
 use crate::wire::code::request;
@@ -20,8 +21,8 @@ impl Exchange<'_> {
         let view = &self.cx.cluster;
         let is_recent =
             view.has_quorum || view.is_informed && self.connection.service != Service::NameServer;
-        let is_in_touch =
-            self.connection.has_synced || is_recent && !self.names_something_unknown();
+        let is_in_touch = self.connection.has_synced
+            || is_recent && !self.names_something_unknown() && !self.names_unknown_user();
         self.connection.has_synced = !is_in_touch;
         is_in_touch
     }
@@ -39,6 +40,11 @@ impl Exchange<'_> {
             return Err(Refusal::Invalid(format!("{} is not HOST:PORT", Quoted(&address))).into());
         }
         self.edit(Edit::Seat(address.into(), self.frame.head.code == request::ADD_NODE))
+    }
+
+    /// A user may be so new that only this node lacks it, and a refused client does not try again.
+    fn names_unknown_user(&self) -> bool {
+        !self.cx.is_open() && self.cx.lacks_user(&Claim::remoting(self.frame))
     }
 
     /// A topic or a group may be so new that only this node lacks it. "No offset" would then have a

@@ -35,6 +35,8 @@ pub enum Rule {
     StaysUp,
     /// Replies are well-formed, and agree with themselves.
     SaneReplies,
+    /// A request that is wrongly signed, or beyond its user's rules, is refused.
+    NothingForbidden,
 }
 
 /// A broken promise. The first one ends the run.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use gantry_core::client::Frames;
-use gantry_core::wire::code::reply;
+use gantry_core::wire::code::{reply, request};
 use gantry_core::wire::{Frame, FrameError};
 use gantry_core::{Map, Moment};
 
@@ -30,6 +30,9 @@ struct Tap {
     unsent_bytes: usize,
     awaited: Map<i32, Exchange>,
     oneway: Vec<Exchange>,
+    /// The codes of the intruder's requests. The model never hears of those, so anything that one
+    /// changes breaks another rule.
+    signed: Map<i32, i32>,
     /// A large request that was refused before all of it had come.
     refused_early: Option<i32>,
     conversation: Conversation,
@@ -85,6 +88,16 @@ impl Wiretap {
         while let Some(frame) = tap.replies.take(&mut bytes).map_err(malformed)? {
             let frame = Frame::parse(&frame).map_err(malformed)?;
             if !frame.head.is_reply() {
+                continue;
+            }
+            if let Some(code) = tap.signed.swap_remove(&frame.head.opaque) {
+                let refusals = [reply::NO_PERMISSION, reply::SERVICE_NOT_AVAILABLE, reply::GO_AWAY];
+                ensure!(
+                    code == request::EDIT_USERS || refusals.contains(&frame.head.code),
+                    NothingForbidden,
+                    "the intruder's request with code {code} got {}",
+                    describe(&frame)
+                );
                 continue;
             }
             let Some(exchange) = tap.awaited.swap_remove(&frame.head.opaque) else {
@@ -154,6 +167,10 @@ impl Tap {
                 continue;
             }
             tracing::trace!("asked {}", describe(&frame));
+            if frame.field("AccessKey").is_some() {
+                self.signed.insert(frame.head.opaque, frame.head.code);
+                continue;
+            }
             self.sequence += 1;
             let exchange = model.request(now, self.sequence, &frame);
             if !frame.head.is_oneway() {

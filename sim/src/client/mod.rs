@@ -2,6 +2,7 @@
 
 mod consumer;
 mod grower;
+pub(crate) mod intruder;
 mod operator;
 mod producer;
 mod requests;

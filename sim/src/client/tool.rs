@@ -8,7 +8,7 @@ use gantry_core::{ConnectionId, Moment, Now};
 use rand::Rng;
 
 use super::requests::{Requests, Then};
-use super::{Actor, Context, Socket, broker};
+use super::{Actor, Context, Socket, broker, intruder};
 use crate::check::Verdict;
 use crate::random::Draw;
 use crate::scenario::{Spec, ToolKind, ToolSpec};
@@ -51,6 +51,13 @@ impl<'a> Tool<'a> {
             ToolKind::Locker => requests.contend(),
             ToolKind::Grower => unreachable!("it reads its replies, and is an actor of its own"),
             ToolKind::Garbage => then = requests.misbehave(),
+            ToolKind::Intruder => {
+                requests.administer();
+                requests.browse();
+                requests.contend();
+                requests.send_oddly();
+                out = intruder::sign(&out, &mut self.opaque, &mut context.machine.random);
+            }
             ToolKind::SlowReader => {
                 requests.hoard();
                 self.reading = !self.reading;

@@ -90,7 +90,7 @@ impl Node {
                 hindered_until: Moment::ZERO,
                 freezes: 0,
             },
-            config: spec.broker.config(),
+            config: spec.config(),
             process: None,
             processes: 0,
             outages: 0,

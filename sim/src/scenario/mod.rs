@@ -82,6 +82,13 @@ pub(crate) struct Spec {
 }
 
 impl Spec {
+    /// The broker's settings. It checks signatures only if some client makes them.
+    pub(crate) fn config(&self) -> gantry_core::Config {
+        let has_intruder = self.tools.iter().any(|tool| tool.kind == ToolKind::Intruder);
+        let access = has_intruder.then(crate::client::intruder::access).unwrap_or_default();
+        gantry_core::Config { access, ..self.broker.config() }
+    }
+
     /// The clients that a fault can name: producers, then consumers, tools and workloads.
     pub(crate) fn client_names(&self) -> impl Iterator<Item = String> {
         let producers = self.producers.iter().map(|producer| producer.name.clone());
@@ -254,6 +261,8 @@ pub(crate) enum ToolKind {
     Garbage,
     /// Adds queues to a topic of its own and resets its group, and checks each key's order.
     Grower,
+    /// Does as the others do, as a user who may not, or with a wrong secret.
+    Intruder,
 }
 
 fn one() -> u32 {

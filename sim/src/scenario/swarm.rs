@@ -59,6 +59,8 @@ pub(super) fn draw(seed: u64) -> Spec {
     if keeps_all && random.one_in(3) {
         spec.tools.push(tool(random, ToolKind::Grower, duration));
     }
+    let access = &mut random::stream(seed, "access");
+    spec.tools.extend(access.one_in(5).then(|| tool(access, ToolKind::Intruder, duration)));
     spec
 }
 

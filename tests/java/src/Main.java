@@ -39,7 +39,7 @@ public final class Main {
   public static void main(String[] arguments) {
     boolean passed = false;
     try {
-      passed = runAll();
+      passed = "security".equals(System.getenv("SUITE")) ? Security.run() : runAll();
     } catch (Exception failure) {
       failure.printStackTrace();
     } finally {

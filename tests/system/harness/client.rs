@@ -5,6 +5,7 @@ use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
+use gantry_core::access::Credentials;
 use gantry_core::client::calls::{self, Call};
 use gantry_core::client::{Error, PullStatus, Reply};
 use gantry_core::wire::body::{MessageQueue, Subscription};
@@ -19,6 +20,7 @@ pub(crate) const GROUP: &str = "tests";
 pub(crate) struct Client {
     socket: BufReader<TcpStream>,
     last_opaque: i32,
+    credentials: Option<Credentials>,
 }
 
 impl Client {
@@ -27,7 +29,12 @@ impl Client {
         socket.set_nodelay(true).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         socket.set_write_timeout(Some(PATIENCE)).unwrap();
-        Self { socket: BufReader::new(socket), last_opaque: 0 }
+        Self { socket: BufReader::new(socket), last_opaque: 0, credentials: None }
+    }
+
+    /// Signs every request from now on.
+    pub(crate) fn signing(self, user: &str, secret: &str) -> Self {
+        Self { credentials: Some(Credentials { user: user.into(), secret: secret.into() }), ..self }
     }
 
     /// Stores a message, and returns its offset.
@@ -88,7 +95,9 @@ impl Client {
     /// Sends a request without waiting, and returns the number that its answer will bear.
     pub(crate) fn post(&mut self, call: impl Call) -> io::Result<i32> {
         self.last_opaque += 1;
-        self.write(&frame(call, self.last_opaque))?;
+        let mut bytes = frame(call, self.last_opaque);
+        self.credentials.iter().for_each(|it| it.sign(&bytes.split(), &mut bytes));
+        self.write(&bytes)?;
         Ok(self.last_opaque)
     }
 
