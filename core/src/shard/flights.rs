@@ -65,10 +65,10 @@ impl Shard {
         let is_final = old.holder != 0 && !forgive && is_spent(old, group, cx);
         let flight = Flight {
             visible_ms: clock::after(clock_ms, if is_final { Duration::ZERO } else { invisible }),
-            deliveries: old.deliveries.saturating_sub(forgive.into()),
+            deliveries: old.deliveries.saturating_sub((forgive && !old.is_uncounted).into()),
             token: cx.now.wall_ms.max(token + 1),
-            lane: old.lane,
             holder: 0,
+            ..*old
         };
         self.post(Posting::Hidden { group, queue, offset, flight }, cx);
         self.answer_after_commit(caller, Answer::Token(flight.token), cx);

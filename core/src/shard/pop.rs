@@ -296,7 +296,14 @@ impl Shard {
         let token =
             due.iter().fold(cx.now.wall_ms, |token, (_, flight)| token.max(flight.token + 1));
         let (visible_ms, holder) = (clock::after(clock_ms, pop.invisible), pop.manner.holder);
-        let flight = |lane, deliveries| Flight { visible_ms, deliveries, token, lane, holder };
+        let flight = |lane, deliveries| Flight {
+            visible_ms,
+            deliveries,
+            token,
+            lane,
+            holder,
+            is_uncounted: false,
+        };
         let (mut taken, mut passed) = (Vec::with_capacity(read.records.len()), Vec::new());
         if !due.is_empty() {
             Mark::PopRedelivers.hit();
@@ -310,6 +317,8 @@ impl Shard {
                 let old = due[at].1;
                 let is_attempt = old.visible_ms <= planned_ms && leads(due, at);
                 let flight = flight(old.lane, (old.deliveries + u32::from(is_attempt)).max(1));
+                let is_uncounted = old.deliveries > 0 && !leads(due, at);
+                let flight = Flight { is_uncounted, ..flight };
                 (is_whole && popping.stands(due[at])).then_some((offset, flight, record))
             }));
         } else if from == next.clamp(offsets.start, offsets.end)

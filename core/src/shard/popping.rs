@@ -19,6 +19,9 @@ pub(super) struct Flight {
     /// Who may renew its invisibility, or 0.
     #[serde(default)]
     pub(super) holder: u32,
+    /// This delivery was not counted, so there is nothing to forgive.
+    #[serde(default)]
+    pub(super) is_uncounted: bool,
 }
 
 /// A message that may be delivered, and how it stands. One that has only waited has no deliveries.

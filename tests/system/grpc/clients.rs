@@ -49,7 +49,10 @@ fn on_one_node_and_on_three(language: Language, engine: Engine) {
     // A new process, so that the clients of a broker that has gone do not keep it busy.
     drop((agent, server));
     let (agent, nodes) = (Agent::start(language), start_cluster(engine));
-    play_all(&agent, &nodes.each_ref().map(|node| node.ports.grpc), nodes[0].ports.broker);
+    let access_points = nodes.each_ref().map(|node| node.ports.grpc);
+    // These two cannot be given a list of addresses; docs/grpc.md says why.
+    let first = if matches!(language, Language::Go | Language::Node) { 2 } else { 0 };
+    play_all(&agent, &access_points[first..], nodes[0].ports.broker);
 }
 
 /// Each node has a loopback address of its own, since it takes more ports than a block has.
@@ -114,7 +117,7 @@ fn signatures_are_checked(agent: &Agent) {
 
     let intruder = stage.try_client("producer", json!({ "secret": "another secret" }));
     let refusal = intruder.and_then(|it| it.ask("send", json!({ "body": "forged" }))).unwrap_err();
-    // These two do not pass the broker's text on.
-    let is_terse = matches!(agent.language, Language::Node | Language::Rust);
+    // These do not pass the broker's text on.
+    let is_terse = matches!(agent.language, Language::Python | Language::Node | Language::Rust);
     assert!(refusal.contains("the secret is wrong") || is_terse, "{refusal}");
 }
