@@ -10,6 +10,7 @@ use super::inbound;
 use super::pending::{Awaits, Desk, Timer};
 use super::schema::*;
 use crate::access::{self, Action};
+use crate::catalog::names;
 use crate::context::Context;
 use crate::operation::{Caller, CoordinatorOp, Edit, Peer};
 
@@ -135,6 +136,10 @@ impl Exchange<'_> {
         let may = |action, resource| self.cx.authorise(&origin.principal, action, resource);
         let topic = |topic: &'n Resource| access::Resource::Topic(&topic.name);
         let verdict = needs.into_iter().try_for_each(|need| match need {
+            // No gRPC client uses one, and its messages come from topics with rules of their own.
+            Need::Publish(it) | Need::Subscribe(it) if names::is_retry_topic(&it.name) => {
+                self.cx.authorise_administrator(&origin.principal)
+            }
             Need::Publish(it) => may(Action::Pub, topic(it)),
             Need::Subscribe(it) => may(Action::Sub, topic(it)),
             Need::Route(it) => may(Action::Pub, topic(it)).or_else(|_| may(Action::Sub, topic(it))),

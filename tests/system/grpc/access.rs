@@ -217,3 +217,17 @@ fn a_check_back_goes_only_to_a_producer_that_may_send_to_its_topic() {
     outsider.sync();
     assert_eq!(outsider.client.take_message(overheard), None);
 }
+
+#[test]
+fn a_groups_retry_topic_is_closed_to_its_members() {
+    let server = Server::new().with(&["--allow-anonymous"]).started();
+    add_user(&server, "member", &[JOIN]);
+    let forged = framed(&SendRequest { messages: vec![message("%RETRY%tests", "new")] });
+    let requests =
+        [(Rpc::ReceiveMessage, framed(&receive("%RETRY%tests"))), (Rpc::SendMessage, forged)];
+    for (rpc, request) in requests {
+        let status = attempt(signed(&server, "member", SIGNATURE), rpc, &request);
+        assert_eq!(status.code, code::UNAUTHORIZED);
+        assert!(status.message.contains("not an administrator"), "{status:?}");
+    }
+}
