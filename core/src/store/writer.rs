@@ -155,7 +155,9 @@ impl Writer {
     }
 
     pub(super) fn retire(&mut self, segment: FileName, len: u64, has_room: bool, disk: &mut Disk) {
-        let worth_keeping = has_room && len <= 2 * self.capacity;
+        // A roll may not have renamed the spare yet, and would take this one along under that name.
+        let is_rolling = matches!(self.in_flight, Some(Step::Roll));
+        let worth_keeping = has_room && !is_rolling && len <= 2 * self.capacity;
         self.spare.offer(segment, len, worth_keeping, disk);
     }
 
