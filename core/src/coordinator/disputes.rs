@@ -154,15 +154,12 @@ impl<'a> Factions<'a> {
     /// What an operator should put right, as sentences.
     pub(super) fn findings(&self) -> Vec<String> {
         let mut addresses = BTreeMap::<_, Vec<String>>::new();
-        for (_, client) in self.0.iter().flat_map(|faction| &faction.members) {
-            addresses
-                .entry((&client.id, client.door))
-                .or_default()
-                .push(client.address.to_string());
+        let members = self.0.iter().flat_map(|faction| &faction.members);
+        for (_, client) in at_one_door(members, |(_, client)| client) {
+            addresses.entry(&client.id).or_default().push(client.address.to_string());
         }
         let shared = addresses.into_iter().filter(|(_, addresses)| addresses.len() > 1);
-        let shared: BTreeMap<_, _> = shared.map(|((id, _), addresses)| (id, addresses)).collect();
-        let shared = shared.into_iter().map(|(id, addresses)| {
+        let shared = shared.map(|(id, addresses)| {
             format!(
                 "the client id {} is used from {}; they take the same queues, so give each its own instance name",
                 Quoted(id),
@@ -170,8 +167,8 @@ impl<'a> Factions<'a> {
             )
         });
         let mixed = self.0.iter().filter(|_| self.0.len() > 1).map(|faction| {
-            let clients =
-                listed(faction.members.iter().map(|(_, client)| Quoted(&client.id).to_string()));
+            let ids: BTreeSet<_> = faction.members.iter().map(|(_, client)| &client.id).collect();
+            let clients = listed(ids.into_iter().map(|id| Quoted(id).to_string()));
             let interests = listed(
                 faction
                     .interests
@@ -202,6 +199,22 @@ impl Faction<'_> {
             ours.is_ok_and(|at| self.interests[at].filter.covers(&theirs.filter))
         })
     }
+}
+
+/// One connection for each process. A client of a cluster connects to each of its addresses, so two
+/// connections with one id are of two processes only if both came through the same door.
+pub(super) fn at_one_door<'a, T: 'a>(
+    connections: impl Iterator<Item = &'a T> + Clone,
+    client: fn(&T) -> &Client,
+) -> impl Iterator<Item = &'a T> {
+    let mut counts = BTreeMap::<_, BTreeMap<_, usize>>::new();
+    for client in connections.clone().map(client) {
+        *counts.entry(&client.id).or_default().entry(client.door).or_default() += 1;
+    }
+    connections.filter(move |connection| {
+        let Client { id, door, .. } = client(connection);
+        counts[id].iter().max_by_key(|(_, count)| **count).is_some_and(|(most, _)| most == door)
+    })
 }
 
 /// The first few of some items.

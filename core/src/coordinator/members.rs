@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::disputes::{DisputeNews, Disputes, Factions};
+use super::disputes::{DisputeNews, Disputes, Factions, at_one_door};
 use crate::Moment;
 use crate::catalog::GroupId;
 use crate::context::Context;
@@ -130,6 +130,7 @@ impl Members {
 
     pub(super) fn describe(&self, group: GroupId) -> Result<Answer, Refusal> {
         let members = self.groups.get(&group).ok_or(Refusal::NoMembers)?.values();
+        let members = at_one_door(members, |member| &member.client);
         let members =
             members.map(|member| (member.client.clone(), member.membership.clone())).collect();
         Ok(Answer::Described(Box::new(Description {
