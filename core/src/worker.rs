@@ -222,8 +222,9 @@ impl Worker {
             self.tend_coordinator();
             self.shards.values_mut().for_each(|shard| shard.turn(&mut self.cx));
             self.speak(has_ticked);
-            self.reopen();
         }
+        // Also without a catalog, since that may be the replica that is to start over.
+        self.reopen();
     }
 
     fn finish(&mut self, Finished { shard: number, task, outcome }: Finished) -> Result<(), Fatal> {
