@@ -28,7 +28,7 @@ Examples:
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
-    /// crash, rebalance, partition, disk-full or a TOML file [default: one drawn from each seed]
+    /// crash, rebalance, partition, disk-full, failover or a TOML file [default: one drawn from each seed]
     scenario: Option<String>,
     /// The seed, or the first of many [default: a fresh one]
     #[arg(long, value_name = "N")]

@@ -13,12 +13,15 @@ use crate::node::NodeEvent;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Event {
     Net(NetEvent),
-    Node(NodeEvent),
+    /// For the node with this number.
+    Node(usize, NodeEvent),
     /// The client with this number has input or a deadline.
     Client(usize),
     /// The scenario's fault with this index is due, or starts to count disk operations.
     FaultDue(usize),
     FaultBegins(usize),
+    /// A partition that comes and goes does so.
+    FaultFlaps(usize),
     FaultEnds(usize),
     /// Check what depends on time alone, and see whether the run can move on to its next phase.
     Review,

@@ -20,6 +20,9 @@ const MAX_DRIFT: u128 = 200;
 /// How far apart the wall clocks of machines without time synchronization may start.
 const MAX_SKEW_MS: i64 = 5_000;
 
+/// How far apart two machines' wall clocks are at most, with the drift of a long run and no jump.
+pub(crate) const MAX_SPREAD: Duration = Duration::from_millis(2 * MAX_SKEW_MS as u64 + 1000);
+
 thread_local! {
     static ELAPSED: Cell<Duration> = const { Cell::new(Duration::ZERO) };
 }

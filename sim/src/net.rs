@@ -1,20 +1,39 @@
-//! TCP between the clients and the broker: ordered and reliable, but late, cut anywhere, held up by
+//! TCP between clients and nodes: ordered and reliable, but late, cut anywhere, held up by
 //! partitions and full windows, and liable to end in the middle of a frame.
 
 use std::collections::VecDeque;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::Duration;
 
 use bytes::Bytes;
-use gantry_core::{Moment, Service};
+use gantry_core::config::BROKER_PORT_STEP;
+use gantry_core::{Config, Moment, Service};
 use rand::Rng;
 
 use crate::agenda::{Agenda, Event};
 use crate::random::{Draw, Random};
 use crate::scenario::{Direction, NetworkSpec};
 
+/// A single node, or a load balancer in front of a cluster.
 pub(crate) const BROKER_IP: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 1);
 pub(crate) const NAME_SERVER_PORT: u16 = 9876;
+
+const PEER_PORT: u16 = 10912;
+
+/// The last byte of the address of a cluster's first node.
+const FIRST_NODE: u8 = 11;
+
+/// Nodes are close to each other, and their links are never narrower than this.
+const MIN_PEER_WINDOW_BYTES: usize = 512 << 10;
+
+/// The address of a node of a cluster.
+pub(crate) fn node_ip(node: usize) -> Ipv4Addr {
+    Ipv4Addr::new(10, 0, 0, FIRST_NODE + node as u8)
+}
+
+pub(crate) fn peer_address(node: usize) -> String {
+    format!("{}:{PEER_PORT}", node_ip(node))
+}
 
 /// The client that runs on the broker's own machine, out of reach of faults in the network.
 pub(crate) const OPERATOR: usize = 0;
@@ -23,7 +42,41 @@ pub(crate) const OPERATOR: usize = 0;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct LinkId(pub(crate) usize);
 
-/// One end of a connection.
+/// A machine.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Party {
+    Client(usize),
+    Node(usize),
+}
+
+/// Who has dialled, and what.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Ends {
+    pub(crate) dialler: Party,
+    pub(crate) node: usize,
+    pub(crate) port: u16,
+}
+
+impl Ends {
+    pub(crate) fn service(self) -> Service {
+        match self.port {
+            NAME_SERVER_PORT => Service::NameServer,
+            PEER_PORT => Service::Peer,
+            _ => Service::Broker,
+        }
+    }
+
+    /// The number of the broker name whose port it is.
+    pub(crate) fn broker(self) -> usize {
+        (self.port.saturating_sub(Config::default().broker_port) / BROKER_PORT_STEP).into()
+    }
+
+    pub(crate) fn party(self, side: Side) -> Party {
+        if side == Side::Client { self.dialler } else { Party::Node(self.node) }
+    }
+}
+
+/// One end of a connection. A node that dials another is its client.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Side {
     Client,
@@ -83,18 +136,39 @@ struct Pipe {
 
 #[derive(Debug)]
 struct Link {
-    client: usize,
-    service: Service,
+    ends: Ends,
     /// Indexed by the receiving side.
     pipes: [Pipe; 2],
 }
 
-/// Something between clients and the broker, for as long as a fault lasts.
+/// Something between some machines and a node, for as long as a fault lasts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Obstacle {
-    /// The one client affected, or all.
-    pub(crate) client: Option<usize>,
+    pub(crate) others: Others,
+    /// The one node affected, or all.
+    pub(crate) node: Option<usize>,
     pub(crate) effect: Effect,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Others {
+    One(Party),
+    Clients,
+    Nodes,
+    All,
+}
+
+impl Others {
+    /// Whether a packet goes from one of these to `node`, or to any node.
+    fn send_to(self, node: Option<usize>, (from, to): (Party, Party)) -> bool {
+        let is_among = match (self, from) {
+            (Self::One(party), _) => party == from,
+            (Self::Clients | Self::All, Party::Client(client)) => client != OPERATOR,
+            (Self::Nodes | Self::All, Party::Node(_)) => true,
+            _ => false,
+        };
+        is_among && matches!(to, Party::Node(to) if node.is_none_or(|node| node == to))
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -108,6 +182,8 @@ pub(crate) enum Effect {
 pub(crate) struct Network {
     spec: NetworkSpec,
     random: Random,
+    /// The nodes that [`BROKER_IP`] leads to.
+    pub(crate) members: Vec<usize>,
     links: Vec<Link>,
     obstacles: Vec<Obstacle>,
     signals: VecDeque<(LinkId, Side, Signal)>,
@@ -115,12 +191,26 @@ pub(crate) struct Network {
 
 impl Network {
     pub(crate) fn new(spec: NetworkSpec, random: Random) -> Self {
-        Self { spec, random, links: Vec::new(), obstacles: Vec::new(), signals: VecDeque::new() }
+        Self {
+            spec,
+            random,
+            members: Vec::new(),
+            links: Vec::new(),
+            obstacles: Vec::new(),
+            signals: VecDeque::new(),
+        }
     }
 
-    pub(crate) fn dial(&mut self, agenda: &mut Agenda, client: usize, service: Service) -> LinkId {
+    pub(crate) fn dial(&mut self, agenda: &mut Agenda, dialler: Party, address: &str) -> LinkId {
+        let address: SocketAddrV4 = address.parse().expect("routes lead to addresses");
+        let node = match (*address.ip(), &self.members[..]) {
+            (BROKER_IP, [only]) => *only,
+            (BROKER_IP, members) => self.random.pick(members),
+            (ip, _) => (ip.octets()[3] - FIRST_NODE).into(),
+        };
         let link = LinkId(self.links.len());
-        self.links.push(Link { client, service, pipes: Default::default() });
+        let ends = Ends { dialler, node, port: address.port() };
+        self.links.push(Link { ends, pipes: Default::default() });
         self.launch(agenda, link, Side::Broker, Signal::Opened);
         link
     }
@@ -129,9 +219,8 @@ impl Network {
         self.launch(agenda, link, Side::Client, Signal::Opened);
     }
 
-    /// Who dialled, and which port.
-    pub(crate) fn origin(&self, link: LinkId) -> (usize, Service) {
-        (self.links[link.0].client, self.links[link.0].service)
+    pub(crate) fn ends(&self, link: LinkId) -> Ends {
+        self.links[link.0].ends
     }
 
     pub(crate) fn write(&mut self, agenda: &mut Agenda, link: LinkId, from: Side, bytes: Bytes) {
@@ -163,10 +252,18 @@ impl Network {
         }
     }
 
-    /// Resets the connections of one client or of all, as a firewall that lost its state would.
-    pub(crate) fn reset(&mut self, agenda: &mut Agenda, client: Option<usize>) {
+    /// Resets connections, as a firewall that lost its state would.
+    pub(crate) fn reset(
+        &mut self,
+        agenda: &mut Agenda,
+        client: Option<usize>,
+        node: Option<usize>,
+    ) {
         for link in (0..self.links.len()).map(LinkId) {
-            if client.is_none_or(|client| client == self.links[link.0].client) {
+            let ends = self.ends(link);
+            if client.is_none_or(|client| ends.dialler == Party::Client(client))
+                && node.is_none_or(|node| ends.node == node || ends.dialler == Party::Node(node))
+            {
                 for to in [Side::Client, Side::Broker] {
                     self.cut_flight(link, to);
                     self.end(agenda, link, to);
@@ -217,26 +314,30 @@ impl Network {
         &mut self.links[link.0].pipes[to as usize]
     }
 
-    fn effects(&self, link: LinkId) -> impl Iterator<Item = Effect> {
-        let client = self.links[link.0].client;
-        let applies = move |it: &&Obstacle| it.client.map_or(client != OPERATOR, |it| it == client);
+    /// What is in the way of packets for this end.
+    fn effects(&self, link: LinkId, to: Side) -> impl Iterator<Item = Effect> {
+        let ends = self.ends(link);
+        let (from, to) = (ends.party(to.other()), ends.party(to));
+        let applies = move |&&Obstacle { others, node, effect }: &&Obstacle| {
+            effect != Effect::Block(Direction::FromBroker) && others.send_to(node, (from, to))
+                || effect != Effect::Block(Direction::ToBroker) && others.send_to(node, (to, from))
+        };
         self.obstacles.iter().filter(applies).map(|obstacle| obstacle.effect)
     }
 
     fn is_blocked(&self, link: LinkId, to: Side) -> bool {
-        let way = if to == Side::Broker { Direction::ToBroker } else { Direction::FromBroker };
         self.links[link.0].pipes[to as usize].paused
-            || self.effects(link).any(|effect| {
-                effect == Effect::Block(way) || effect == Effect::Block(Direction::Both)
-            })
+            || self.effects(link, to).any(|effect| matches!(effect, Effect::Block(_)))
     }
 
     /// Lets the sender's socket take as much as the window has room for.
     fn fill(&mut self, agenda: &mut Agenda, link: LinkId, to: Side) {
+        let is_peer = self.ends(link).service() == Service::Peer;
+        let window = self.spec.window.bytes().max(if is_peer { MIN_PEER_WINDOW_BYTES } else { 0 });
         let mut taken = 0;
         loop {
             let pipe = &mut self.links[link.0].pipes[to as usize];
-            let room = self.spec.window.bytes() - pipe.flight_bytes;
+            let room = window - pipe.flight_bytes;
             let Some(next) = pipe.waiting.front_mut().filter(|_| room > 0) else { break };
             let mut len = next.len().min(room);
             if self.spec.split_frames && self.random.one_in(3) {
@@ -255,7 +356,7 @@ impl Network {
 
     fn launch(&mut self, agenda: &mut Agenda, link: LinkId, to: Side, signal: Signal) {
         let typical =
-            self.effects(link).fold(self.spec.latency.0, |slowest, effect| match effect {
+            self.effects(link, to).fold(self.spec.latency.0, |slowest, effect| match effect {
                 Effect::Delay(latency) => slowest.max(latency),
                 Effect::Block(_) => slowest,
             });

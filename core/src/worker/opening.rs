@@ -11,6 +11,10 @@ use crate::store::{Booted, Budget, Identity, Listing, Outcome, Task};
 use crate::{Fatal, StoreSummary};
 
 impl Worker {
+    /// False while a node of a cluster, though ready, has yet to make or open part of its store.
+    pub fn is_open(&self) -> bool {
+        self.identity.is_some() && self.opening.is_empty()
+    }
     pub(super) fn continue_boot(&mut self, outcome: Outcome) -> Result<(), Fatal> {
         let (boot, cx) = (self.boot.as_mut().expect("it is booting"), &mut self.cx);
         let (identity, files) = match boot.complete(outcome, &cx.config, &mut cx.disk)? {

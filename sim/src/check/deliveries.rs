@@ -1,6 +1,6 @@
 //! Judging what applications are handed: everything, in order, and again only for a reason.
 
-use gantry_core::client::{ConsumerEvent, Delivery, Queue};
+use gantry_core::client::{ConsumerEvent, Delivery};
 use gantry_core::{Map, Moment};
 use serde::Serialize;
 
@@ -108,7 +108,7 @@ impl Deliveries {
         else {
             return;
         };
-        let Some(place) = place_of(model, queue) else { return };
+        let Some(place) = model.place_of(queue) else { return };
         let Member { audience, readings } = &mut self.members[consumer];
         let progress = self.audiences[*audience].progress.entry(place.queue).or_default();
         match *event {
@@ -148,7 +148,7 @@ impl Deliveries {
         let (audience, offset) = (&mut self.audiences[*audience], delivery.offset);
         let filter = model.groups[audience.group].clone();
         let serial = model.messages.named_by(delivery.record().body);
-        let (Some(place), Some(serial)) = (place_of(model, &delivery.queue), serial) else {
+        let (Some(place), Some(serial)) = (model.place_of(&delivery.queue), serial) else {
             return Err(Rule::NothingChanged.broken(format!("{consumer} got what nobody sent")));
         };
         let queue = model.queue(place);
@@ -234,8 +234,4 @@ impl Audience {
             queue.wanted(next.max(queue.start)..end, &model.groups[self.group], &model.messages);
         wanted.filter(|&offset| !queue.was_rewound(offset))
     }
-}
-
-fn place_of(model: &mut Model, queue: &Queue) -> Option<Place> {
-    model.place(&queue.topic, queue.queue_id)
 }

@@ -67,22 +67,29 @@ impl From<BadField> for Violation {
 }
 
 impl Model {
-    pub(super) fn request(&mut self, now: Moment, sequence: u64, frame: &Frame) -> Exchange {
+    pub(super) fn request(
+        &mut self,
+        now: Moment,
+        broker: usize,
+        sequence: u64,
+        frame: &Frame,
+    ) -> Exchange {
         let (code, kind) = (frame.head.code, Kind::Other);
         let mut exchange =
             Exchange { code, arrived: now, sequence, subject: None, commit: None, kind };
         // What the model cannot read must still be answered, and that is all.
-        exchange.kind = self.interpret(frame, &mut exchange).unwrap_or(Kind::Other);
+        exchange.kind = self.interpret(broker, frame, &mut exchange).unwrap_or(Kind::Other);
         exchange
     }
 
-    fn interpret(&mut self, frame: &Frame, exchange: &mut Exchange) -> Option<Kind> {
+    fn interpret(&mut self, broker: usize, frame: &Frame, exchange: &mut Exchange) -> Option<Kind> {
         let (code, now) = (exchange.code, exchange.arrived);
         let is_short = matches!(code, request::SEND_SHORT | request::SEND_BATCH);
         let [topic, queue, batch] =
             if is_short { ["b", "e", "m"] } else { ["topic", "queueId", "batch"] };
         let topic = frame.text(topic).ok();
-        let place = topic.as_ref().and_then(|topic| self.place(topic, frame.number(queue).ok()?));
+        let place =
+            topic.as_ref().and_then(|topic| self.place(topic, broker, frame.number(queue).ok()?));
         exchange.subject = place.map(|place| (place, self.queue(place).end()));
         let mut commit = |model: &mut Self, group: usize| {
             let value = frame.number("commitOffset").ok()?;
@@ -153,8 +160,7 @@ impl Model {
         if frame.head.code == request::LOCK_QUEUES {
             return Some(Kind::Lock { group, client });
         }
-        let places: Vec<_> =
-            asked.mq_set.iter().filter_map(|it| self.place(&it.topic, it.queue_id)).collect();
+        let places: Vec<_> = asked.mq_set.iter().filter_map(|it| self.place_of(it)).collect();
         for &place in &places {
             self.queue_mut(place).0.locks.entry(group).or_default().begin_unlock(&client);
         }
@@ -246,7 +252,7 @@ impl Model {
     ) -> Verdict<u64> {
         let (queue, sent) = self.queue_mut(place);
         let (id, first): (usize, u64) = (frame.number("queueId")?, frame.number("queueOffset")?);
-        ensure!(id == place.queue, SaneReplies, "a send to {} went to queue {id}", queue.name);
+        ensure!(id == queue.id, SaneReplies, "a send to {} went to queue {id}", queue.name);
         queue.ends_at(now, first.saturating_add(serials.len() as u64), 0, sent)?;
         for (offset, &serial) in (first..).zip(serials) {
             queue.holds(offset, serial, sent)?;
@@ -272,7 +278,7 @@ impl Model {
         let reply: LockReply = serde_json::from_slice(frame.body)
             .map_err(|error| Rule::SaneReplies.broken(format!("in a lock reply, {error}")))?;
         for queue in reply.granted {
-            let Some(place) = self.place(&queue.topic, queue.queue_id) else { continue };
+            let Some(place) = self.place_of(&queue) else { continue };
             let queue = self.queue_mut(place).0;
             if let Some(holder) =
                 queue.locks.entry(group).or_default().grant(now, client, asked, heard)

@@ -33,6 +33,7 @@ pub(crate) const SCRATCH: &str = "admin|scratch";
 
 #[derive(Debug, Default)]
 struct Topic {
+    /// By queue id, and within each by broker name.
     queues: Vec<Queue>,
     /// Changes when a deletion begins or ends. Replies to requests of another era prove nothing.
     era: u32,
@@ -54,6 +55,7 @@ struct Place {
 /// What the broker must hold, as far as it has said.
 #[derive(Debug)]
 pub(crate) struct Model {
+    brokers: Vec<String>,
     messages: Messages,
     /// The scenario's topics in its order, then the scratch topic.
     topics: Map<String, Topic>,
@@ -79,13 +81,18 @@ impl Model {
             (group.name.clone(), messages.filter(group.tags.iter().map(String::as_str)))
         });
         Self {
+            brokers: spec.broker.names(),
             topics: topics.map(|name| (name.into(), Topic::default())).collect(),
             groups: groups.collect(),
             deleted_groups: Set::default(),
             messages,
             retention: (spec.broker.when_full == WhenFull::Refuse)
                 .then_some(spec.broker.retention.0),
-            clock_error: Duration::ZERO,
+            clock_error: if spec.broker.nodes > 1 {
+                crate::clock::MAX_SPREAD
+            } else {
+                Duration::ZERO
+            },
             largest_send_bytes: 0,
             active_faults: 0,
             calm_from: Moment::ZERO,
@@ -109,18 +116,23 @@ impl Model {
         self.largest_send_bytes
     }
 
-    /// Each queue that is known to have messages: its topic, its number and its end.
-    pub(crate) fn queues(&self) -> impl Iterator<Item = (&str, i32, u64)> {
-        let queues = self.topics.iter().flat_map(|(name, topic)| {
-            topic.queues.iter().zip(0..).map(|(queue, id)| (name.as_str(), id, queue.end()))
-        });
-        queues.filter(|&(_, _, end)| end > 0)
+    /// Each queue that is known to have messages: its topic, its broker name's number and its own.
+    pub(crate) fn queues(&self) -> impl Iterator<Item = (&str, usize, i32)> {
+        let brokers = self.brokers.len();
+        self.topics.iter().flat_map(move |(name, topic)| {
+            let used = topic.queues.iter().enumerate().filter(|(_, queue)| queue.end() > 0);
+            used.map(move |(at, _)| (name.as_str(), at % brokers, (at / brokers) as i32))
+        })
     }
 
+    /// Of a queue of the first broker name.
     pub(crate) fn end_of(&self, queue: &MessageQueue) -> u64 {
-        let mut queues = self.queues();
-        let found = queues.find(|&(topic, id, _)| topic == queue.topic && id == queue.queue_id);
-        found.map_or(0, |(.., end)| end)
+        let at = usize::try_from(queue.queue_id).ok().map(|id| id * self.brokers.len());
+        at.and_then(|at| self.topics.get(&queue.topic)?.queues.get(at)).map_or(0, Queue::end)
+    }
+
+    pub(crate) fn is_cluster(&self) -> bool {
+        self.brokers.len() > 1
     }
 
     /// How many acknowledged messages have not been seen since a power cut put them at risk.
@@ -154,7 +166,16 @@ impl Model {
 
     pub(crate) fn fault_ended(&mut self, now: Moment) {
         self.active_faults -= 1;
-        self.disturbed_until(now);
+        if self.is_cluster() { self.unsettled(now) } else { self.disturbed_until(now) }
+    }
+
+    /// A cluster is not whole. What its nodes say of that can be a second behind.
+    pub(crate) fn unsettled(&mut self, now: Moment) {
+        self.disturbed_until(now + Duration::from_millis(1500));
+    }
+
+    pub(crate) fn is_calm(&self, now: Moment) -> bool {
+        self.active_faults == 0 && self.calm_from < now
     }
 
     pub(crate) fn disturbed_until(&mut self, then: Moment) {
@@ -167,13 +188,25 @@ impl Model {
     }
 
     /// `None` for a queue that is none of ours, or of which nothing can be known.
-    fn place(&mut self, topic: &str, queue: i32) -> Option<Place> {
+    fn place(&mut self, topic: &str, broker: usize, queue: i32) -> Option<Place> {
         let (index, name, topic) = self.topics.get_full_mut(topic)?;
-        let queue = u16::try_from(queue).ok().filter(|&id| id < gantry_core::config::MAX_QUEUES)?;
-        for id in topic.queues.len()..=queue.into() {
-            topic.queues.push(Queue::named(format!("{name}/{id}")));
+        let id = u16::try_from(queue).ok().filter(|&id| id < gantry_core::config::MAX_QUEUES)?;
+        let (brokers, queue) = (&self.brokers, usize::from(id) * self.brokers.len() + broker);
+        for at in topic.queues.len()..=queue {
+            let (id, broker) = (at / brokers.len(), &brokers[at % brokers.len()]);
+            let name = if brokers.len() > 1 {
+                format!("{name}/{broker}/{id}")
+            } else {
+                format!("{name}/{id}")
+            };
+            topic.queues.push(Queue { id, ..Queue::named(name) });
         }
-        (!topic.in_doubt).then_some(Place { topic: index, queue: queue.into(), era: topic.era })
+        (!topic.in_doubt).then_some(Place { topic: index, queue, era: topic.era })
+    }
+
+    fn place_of(&mut self, queue: &MessageQueue) -> Option<Place> {
+        let broker = self.brokers.iter().position(|name| *name == queue.broker_name)?;
+        self.place(&queue.topic, broker, queue.queue_id)
     }
 
     fn is_current(&self, place: Place) -> bool {

@@ -24,12 +24,13 @@ pub(super) struct Slot {
 pub(super) struct Queue {
     /// As `topic/number`.
     pub(super) name: String,
+    pub(super) id: usize,
     pub(super) slots: Vec<Slot>,
     /// Retention has taken everything below this.
     pub(super) start: u64,
     /// Offsets that a power cut may have taken back, as flushing asynchronously allows. They can be
     /// used again, so consumers that had read them may skip or repeat what is there.
-    rewound: Vec<Range<u64>>,
+    pub(super) rewound: Vec<Range<u64>>,
     /// By consumer group.
     pub(super) offsets: Map<usize, Offset>,
     pub(super) locks: Map<usize, Lock>,

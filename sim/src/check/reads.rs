@@ -77,7 +77,7 @@ impl Model {
             let Some(record) = record else { break };
             let serial = sent.identify(&record, place.topic)?;
             ensure!(
-                (from..next).contains(&offset) && record.queue_id as usize == place.queue,
+                (from..next).contains(&offset) && record.queue_id as usize == queue.id,
                 QueueOrder,
                 "a pull of {} at {from} brought offset {offset} of queue {}",
                 queue.name,

@@ -22,6 +22,8 @@ const REPLY_WITHIN: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Default)]
 struct Tap {
+    /// The number of the broker name whose port it is on.
+    broker: usize,
     requests: Frames,
     replies: Frames,
     /// The client has sent something that is no frame, so the rest means nothing.
@@ -49,8 +51,9 @@ pub(crate) struct Wiretap {
 }
 
 impl Wiretap {
-    pub(crate) fn opened(&mut self, now: Moment, link: LinkId) {
-        self.taps.entry(link).or_default().conversation.drained_since = Some(now);
+    pub(crate) fn opened(&mut self, now: Moment, link: LinkId, broker: usize) {
+        let tap = self.taps.entry(link).or_default();
+        (tap.broker, tap.conversation.drained_since) = (broker, Some(now));
     }
 
     /// The client has let go of the connection, and the broker does not know yet.
@@ -66,6 +69,10 @@ impl Wiretap {
 
     /// The broker's process has ended, and all of its connections are closed.
     pub(crate) fn process_ended(&mut self, model: &mut Model, now: Moment) {
+        // What it has forwarded lives on.
+        if model.is_cluster() {
+            return;
+        }
         self.orphans.drain(..).for_each(|(_, it)| model.conclude(now, &it, false, false));
     }
 
@@ -143,7 +150,9 @@ impl Wiretap {
                 |model: &Model, it: &Exchange| model.calm_for(now, it.arrived.max(drained));
             tap.oneway.retain(|exchange| {
                 let over = waited(model, exchange) > ONEWAY_WITHIN;
-                over.then(|| model.conclude(now, exchange, true, false)).is_none()
+                // A cluster drops what nobody waits for when it has no leader.
+                let is_done = !model.is_cluster() || model.calm_from < exchange.arrived;
+                over.then(|| model.conclude(now, exchange, is_done, false)).is_none()
             });
             for exchange in tap.awaited.values() {
                 let (code, waited) = (exchange.code, waited(model, exchange));
@@ -172,7 +181,7 @@ impl Tap {
                 continue;
             }
             self.sequence += 1;
-            let exchange = model.request(now, self.sequence, &frame);
+            let exchange = model.request(now, self.broker, self.sequence, &frame);
             if !frame.head.is_oneway() {
                 self.awaited.insert(frame.head.opaque, exchange);
             } else if exchange.has_effect() {

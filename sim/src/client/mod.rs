@@ -10,13 +10,13 @@ mod tool;
 mod workloads;
 
 use gantry_core::client::{Address, Input, Machine, Output, Queue};
-use gantry_core::{Config, ConnectionId, Map, Moment, Now, Service};
+use gantry_core::{Config, ConnectionId, Map, Moment, Now};
 
 use crate::agenda::{Alarm, Event};
 use crate::check::{Verdict, ensure};
 use crate::clock::Clock;
 use crate::journal::Subject;
-use crate::net::{BROKER_IP, Ending, LinkId, NAME_SERVER_PORT, Side, Signal};
+use crate::net::{BROKER_IP, Ending, LinkId, NAME_SERVER_PORT, Party, Side, Signal};
 use crate::random::{self, Random};
 use crate::scenario::{GroupSpec, ProducerSpec, Spec, ToolKind, ToolSpec};
 use crate::world::Env;
@@ -29,6 +29,8 @@ const MAX_TURNS_AT_ONCE: u32 = 10_000;
 pub(crate) enum Role<'a> {
     /// Creates the topics at the start.
     Setup,
+    /// Changes the roster when it is told to.
+    Steward,
     /// Reads everything back at the end.
     Audit,
     Producer(&'a ProducerSpec),
@@ -236,10 +238,8 @@ impl<'a> Host<'a> {
         let link_of = |id| self.links.iter().find(|&(_, &it)| it == id).map(|(&link, _)| link);
         match output {
             Output::Connect { connection, address } => {
-                let is_name_server = address == name_server();
-                assert!(is_name_server || address == broker(), "a route leads to {address}");
-                let service = if is_name_server { Service::NameServer } else { Service::Broker };
-                let link = env.net.dial(&mut env.agenda, self.machine.index, service);
+                let link =
+                    env.net.dial(&mut env.agenda, Party::Client(self.machine.index), &address);
                 self.links.insert(link, connection);
                 if let Some(Role::Worker(workload, client)) = self.role {
                     env.workloads.dialed(link, workload, client);
@@ -285,6 +285,7 @@ impl<'a> Host<'a> {
 fn launch<'a>(spec: &'a Spec, role: Role<'a>, context: &mut Context) -> Box<dyn Actor + 'a> {
     match role {
         Role::Setup => Box::new(operator::Operator::setting_up(spec)),
+        Role::Steward => Box::new(operator::Operator::with(std::iter::empty())),
         Role::Audit => Box::new(operator::Operator::auditing(&context.env.model)),
         Role::Producer(producer) => Box::new(producer::Sender::new(producer, context)),
         Role::Consumer(group) => Box::new(consumer::Receiver::new(group, context)),
@@ -301,5 +302,11 @@ fn name_server() -> Address {
 }
 
 fn broker() -> Address {
-    format!("{BROKER_IP}:{}", Config::default().broker_port).into()
+    broker_numbered(0)
+}
+
+fn broker_numbered(number: usize) -> Address {
+    let port =
+        Config::default().broker_port + gantry_core::config::BROKER_PORT_STEP * number as u16;
+    format!("{BROKER_IP}:{port}").into()
 }

@@ -237,9 +237,10 @@ impl<'a, 'c> Requests<'a, 'c> {
     /// A queue with messages if there is one, and its end.
     fn used_queue(&mut self) -> (MessageQueue, u64) {
         let Context { machine, env, .. } = &mut *self.context;
-        let used = env.model.queues().choose(&mut machine.random);
-        used.map(|(topic, id, end)| (queue(topic, id), end))
-            .unwrap_or_else(|| (self.any_queue(), 0))
+        let used = env.model.queues().filter(|(_, broker, _)| *broker == 0);
+        let used = used.choose(&mut machine.random).map(|(topic, _, id)| queue(topic, id));
+        let used = used.map(|queue| (env.model.end_of(&queue), queue));
+        used.map(|(end, queue)| (queue, end)).unwrap_or_else(|| (self.any_queue(), 0))
     }
 
     fn some_tag(&mut self) -> Option<&'a str> {

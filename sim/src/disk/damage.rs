@@ -74,6 +74,11 @@ impl Disk {
         Some(name)
     }
 
+    /// Puts an empty disk in its place.
+    pub(crate) fn wipe(&mut self) {
+        self.directory = Default::default();
+    }
+
     /// Deletes an index file behind the broker's back.
     pub(crate) fn lose_index(&mut self) -> Option<FileName> {
         let names = self.directory.files().map(|(name, _)| name);

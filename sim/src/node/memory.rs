@@ -47,6 +47,10 @@ impl Allowance<'_> {
         let (sizes, item) = (&self.config.sizes, self.largest_send_bytes + SMALL_FRAME_BYTES);
         // Every worker's sends may be for this one's shards, where padding can double them.
         let sends = (2 * usize::from(self.config.workers) + 1) * (sizes.pending_send_bytes + item);
+        // In a cluster, so may every node's. A follower also holds what it has not written yet.
+        let nodes = self.config.cluster.as_ref().map_or(1, |cluster| cluster.members.len() + 2);
+        let unwritten = self.shards * (24 * sizes.entry_bytes + 2 * item);
+        let sends = if nodes > 1 { nodes * sends + unwritten } else { sends };
         let mut allowed = sizes.tail_cache_bytes
             + sizes.index_cache_bytes
             + sends

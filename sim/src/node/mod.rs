@@ -1,14 +1,17 @@
-//! The broker's machine: its clock, its disk, and a supervisor that keeps its process running.
+//! A node's machine: its clock, its disk, and a supervisor that keeps its process running.
 
 mod horizon;
 mod memory;
+mod peers;
 mod process;
 
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gantry_core::config::Flush;
+use gantry_core::config::{CLUSTER_BROKERS, Cluster, Flush};
 use gantry_core::disk::{DiskError, DiskOp, FileKind, FileName};
+use gantry_core::survey::Survey;
 use gantry_core::{Config, Fatal, Moment, StoreSummary};
 
 use self::horizon::Horizon;
@@ -18,7 +21,7 @@ use crate::check::{Verdict, ensure};
 use crate::clock::Clock;
 use crate::disk::Disk;
 use crate::journal::Subject;
-use crate::net::{Ending, LinkId, Side, Signal};
+use crate::net::{BROKER_IP, Ending, LinkId, Side, Signal, node_ip, peer_address};
 use crate::random::{self, Draw, LATENCY_TAIL, Random};
 use crate::scenario::{Fault, FaultKind, Spec};
 use crate::world::Env;
@@ -48,6 +51,7 @@ struct Tripwire {
 /// What outlives a process.
 #[derive(Debug)]
 pub(crate) struct Machine {
+    ip: Ipv4Addr,
     pub(crate) clock: Clock,
     pub(crate) disk: Disk,
     random: Random,
@@ -60,7 +64,13 @@ pub(crate) struct Machine {
 }
 
 pub(crate) struct Node {
+    pub(crate) number: usize,
     pub(crate) machine: Machine,
+    /// It is not on the roster yet, or no longer.
+    pub(crate) may_be_refused: bool,
+    drain: Duration,
+    /// Set in a cluster: whether any node's disk may give a reader trouble.
+    peers_may_fail_reads: Option<bool>,
     config: Config,
     process: Option<Process>,
     processes: u32,
@@ -75,15 +85,27 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    pub(crate) fn new(spec: &Spec, seed: u64, env: &mut Env) -> Self {
-        let mut random = random::stream(seed, "broker");
+    pub(crate) fn new(spec: &Spec, seed: u64, number: usize, env: &mut Env) -> Self {
+        let stream = |name: &str| match number {
+            0 => random::stream(seed, name),
+            _ => random::stream(seed, &format!("{name} {number}")),
+        };
+        let (mut random, is_single) = (stream("broker"), spec.broker.nodes == 1);
         let usual_disk_delay = spec.disk.latency.0 * LATENCY_TAIL;
-        env.journal.begin(Moment::ZERO, None, Subject::Unavailable);
-        env.agenda.after(Duration::ZERO, Event::Node(NodeEvent::Supervise));
+        let fails_reads = |it: &Fault| matches!(it.kind, FaultKind::BitFlip | FaultKind::ReadError);
+        if is_single {
+            env.journal.begin(Moment::ZERO, None, Subject::Unavailable);
+        }
+        env.agenda.after(Duration::ZERO, Event::Node(number, NodeEvent::Supervise));
         Self {
+            number,
+            may_be_refused: false,
+            drain: spec.broker.drain.0,
+            peers_may_fail_reads: (!is_single).then(|| spec.faults.iter().any(fails_reads)),
             machine: Machine {
+                ip: if is_single { BROKER_IP } else { node_ip(number) },
                 clock: Clock::new(&mut random),
-                disk: Disk::new(spec.disk, random::stream(seed, "disk")),
+                disk: Disk::new(spec.disk, stream("disk")),
                 random,
                 tripwires: Vec::new(),
                 usual_disk_delay,
@@ -100,6 +122,18 @@ impl Node {
             synced: Horizon::new(ASYNC_WINDOW + 3 * usual_disk_delay),
             sealed: Horizon::new(TORN_WINDOW + 3 * usual_disk_delay),
         }
+    }
+
+    /// Makes it one of these nodes, from its next start on.
+    pub(crate) fn join(&mut self, members: &[usize]) {
+        let members = members.iter().copied().map(peer_address).collect();
+        let cluster = Cluster::new(members, peer_address(self.number));
+        self.config.cluster = Some(Cluster { drain: self.drain, ..cluster });
+    }
+
+    /// The cluster as its process sees it.
+    pub(crate) fn survey(&self) -> Option<Survey> {
+        self.process.as_ref().map(Process::survey)
     }
 
     pub(crate) fn handle(&mut self, env: &mut Env, event: NodeEvent) -> Verdict {
@@ -127,10 +161,10 @@ impl Node {
         Ok(())
     }
 
-    pub(crate) fn signal(&mut self, env: &mut Env, link: LinkId, signal: Signal) {
+    pub(crate) fn signal(&mut self, env: &mut Env, link: LinkId, side: Side, signal: Signal) {
         match &mut self.process {
-            Some(process) => process.signal(env, &mut self.machine, link, signal),
-            None => env.net.close(&mut env.agenda, link, Side::Broker, Ending::Reset),
+            Some(process) => process.signal(env, &mut self.machine, (link, side), signal),
+            None => env.net.close(&mut env.agenda, link, side, Ending::Reset),
         }
     }
 
@@ -158,8 +192,9 @@ impl Node {
     /// Whether the store is so large that a shard may have used up its part of the budget.
     pub(crate) fn is_near_budget(&self) -> bool {
         let used = self.machine.disk.used_bytes();
-        self.store
-            .is_some_and(|store| used * u64::from(store.shards + 1) >= store.disk_budget_bytes)
+        self.store.is_some_and(|store| {
+            used * u64::from(shards_of(&self.config, store) + 1) >= store.disk_budget_bytes
+        })
     }
 
     /// Takes the broker down, until [`end_outage`](Self::end_outage).
@@ -176,13 +211,23 @@ impl Node {
                 self.machine.disk.cut_power();
                 self.forgive_unsynced(env);
             }
+            (FaultKind::LoseDisk, _) => {
+                self.end_process(env, Ending::Reset);
+                self.machine.disk.wipe();
+            }
             _ => self.end_process(env, Ending::Reset),
         }
     }
 
     pub(crate) fn end_outage(&mut self, env: &mut Env) {
         self.outages -= 1;
-        env.agenda.after(Duration::ZERO, Event::Node(NodeEvent::Supervise));
+        env.agenda.after(Duration::ZERO, Event::Node(self.number, NodeEvent::Supervise));
+    }
+
+    pub(crate) fn step_clock(&mut self, env: &mut Env, by_ms: i64) {
+        self.machine.clock.jump(by_ms);
+        env.model.clock_jumped(Duration::from_millis(by_ms.unsigned_abs()));
+        env.workloads.clock_set(env.agenda.now(), self.number, &self.machine.clock, by_ms);
     }
 
     pub(crate) fn freeze(&mut self) {
@@ -222,18 +267,20 @@ impl Node {
         self.may_see_damage = self.machine.disk.is_damaged();
         self.machine.clock.restart(env.agenda.now());
         let config = Arc::new(self.config.clone());
-        self.process = Some(Process::start(env, &mut self.machine, config, self.processes));
+        self.process =
+            Some(Process::start(env, &mut self.machine, config, (self.number, self.processes)));
     }
 
     fn exited(&mut self, env: &mut Env, outcome: Result<(), Fatal>) -> Verdict {
-        let was_ready = self.process.as_ref().is_some_and(Process::was_ready);
+        let was_open = self.process.as_ref().is_some_and(Process::was_open);
         self.end_process(env, Ending::Orderly);
         let Err(fatal) = outcome else { return Ok(()) };
         let has_cause = match &fatal {
             // A store that cannot write cannot open, but one that is open must ride it out.
-            Fatal::Disk { error: DiskError::Full, .. } => !was_ready,
+            Fatal::Disk { error: DiskError::Full, .. } => !was_open,
             Fatal::Disk { .. } => !self.machine.disk.errors().is_empty(),
             Fatal::Damaged { .. } => self.may_see_damage,
+            Fatal::Cluster(_) => self.may_be_refused,
             _ => false,
         };
         ensure!(has_cause, StaysUp, "the broker stopped without a cause: {fatal}");
@@ -246,7 +293,10 @@ impl Node {
 
     /// The operator restores what a pull says is damaged. A read that failed is only tried again.
     fn damage_reported(&mut self, env: &mut Env) -> Verdict {
-        if self.may_see_damage {
+        if let Some(has_cause) = self.peers_may_fail_reads {
+            // A cluster must repair itself.
+            ensure!(has_cause, StaysUp, "a pull reported damage to sound data");
+        } else if self.may_see_damage {
             self.note_exit(env, "a pull met damaged data, which the operator restores".into());
             self.end_process(env, Ending::Reset);
             self.machine.disk.restore();
@@ -267,7 +317,7 @@ impl Node {
     fn end_process(&mut self, env: &mut Env, how: Ending) {
         let Some(process) = self.process.take() else { return };
         let now = env.agenda.now();
-        if process.was_ready() {
+        if process.was_ready() && self.peers_may_fail_reads.is_none() {
             env.journal.begin(now, None, Subject::Unavailable);
         }
         process.end(env, how);
@@ -276,7 +326,10 @@ impl Node {
         if self.machine.disk.errors().contains(&FaultKind::SyncError) {
             self.forgive_unsynced(env);
         }
-        env.agenda.after(self.machine.random.millis(50, 2000), Event::Node(NodeEvent::Supervise));
+        env.agenda.after(
+            self.machine.random.millis(50, 2000),
+            Event::Node(self.number, NodeEvent::Supervise),
+        );
     }
 
     fn forgive_unsynced(&self, env: &mut Env) {
@@ -287,16 +340,15 @@ impl Node {
     }
 }
 
+/// How many logs a store has.
+fn shards_of(config: &Config, store: StoreSummary) -> u16 {
+    config.cluster.as_ref().map_or(store.shards, |_| 1 + u16::from(CLUSTER_BROKERS) * store.shards)
+}
+
 impl Machine {
     pub(crate) fn hinder_until(&mut self, env: &mut Env, then: Moment) {
         self.hindered_until = self.hindered_until.max(then);
         env.model.disturbed_until(then);
-    }
-
-    pub(crate) fn step_clock(&mut self, env: &mut Env, by_ms: i64) {
-        self.clock.jump(by_ms);
-        env.model.clock_jumped(Duration::from_millis(by_ms.unsigned_abs()));
-        env.workloads.clock_set(env.agenda.now(), &self.clock, by_ms);
     }
 
     /// Counts an operation, and sets off the faults that waited for it.

@@ -13,16 +13,19 @@ use gantry_core::{
 use rand::Rng;
 
 use super::memory::{Allowance, Buffers};
+use super::peers::Peers;
 use super::{Machine, NodeEvent};
 use crate::agenda::{Alarm, Event};
 use crate::check::{Verdict, ensure};
 use crate::disk::Progress;
-use crate::net::{BROKER_IP, Ending, LinkId, NAME_SERVER_PORT, Side, Signal};
+use crate::net::{Ending, LinkId, Party, Side, Signal};
 use crate::random::Draw;
 use crate::world::Env;
 
 /// A worker whose deadline brings nothing this often in a row would keep a real core busy.
 const MAX_IDLE_TURNS: u32 = 1000;
+
+const DIAL_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum ProcessEvent {
@@ -33,6 +36,7 @@ pub(crate) enum ProcessEvent {
     },
     /// The disk operation with this key is due.
     Disk(u32),
+    DialTimeout(LinkId),
 }
 
 struct Thread {
@@ -53,7 +57,9 @@ struct Thread {
 }
 
 pub(super) struct Process {
+    node: usize,
     number: u32,
+    peers: Peers,
     config: Arc<Config>,
     threads: Vec<Thread>,
     /// The worker of each connection.
@@ -70,7 +76,7 @@ impl Process {
         env: &mut Env,
         machine: &mut Machine,
         config: Arc<Config>,
-        number: u32,
+        (node, number): (usize, u32),
     ) -> Self {
         let Machine { random, clock, .. } = machine;
         let now = clock.read(env.agenda.now());
@@ -87,7 +93,9 @@ impl Process {
             outcome: None,
         };
         let mut process = Self {
+            node,
             number,
+            peers: Peers::default(),
             threads: (0..config.workers).map(thread).collect(),
             config,
             links: BTreeMap::new(),
@@ -104,8 +112,16 @@ impl Process {
         self.threads.iter().all(|thread| thread.ready)
     }
 
+    pub(super) fn was_open(&self) -> bool {
+        self.threads.iter().all(|thread| thread.ready && thread.worker.is_open())
+    }
+
     pub(super) fn is_serving(&self) -> bool {
         self.was_ready() && !self.stopping
+    }
+
+    pub(super) fn survey(&self) -> gantry_core::survey::Survey {
+        self.threads[0].worker.survey()
     }
 
     /// What the store is, once, when the last worker has become ready.
@@ -130,8 +146,9 @@ impl Process {
         while let Some((&link, _)) = self.links.first_key_value() {
             self.close(env, link, how);
         }
+        self.peers.close_all(env, how);
         env.tap.process_ended(&mut env.model, env.agenda.now());
-        env.workloads.process_ended();
+        env.workloads.process_ended(self.node);
     }
 
     pub(super) fn wake_all(&mut self, env: &mut Env, machine: &mut Machine) {
@@ -142,14 +159,22 @@ impl Process {
         &mut self,
         env: &mut Env,
         machine: &mut Machine,
-        link: LinkId,
+        (link, side): (LinkId, Side),
         signal: Signal,
     ) {
+        if self.peers.side(link).is_some() {
+            let (id, input) = self.peers.signal(env, link, signal);
+            return self.give(env, machine, id, input);
+        }
+        // A node of a cluster takes connections while it passes its work on.
+        let is_listening = self.was_ready() && (!self.stopping || self.config.cluster.is_some());
         let (now, connection) = (env.agenda.now(), ConnectionId(link.0 as u64));
         let Some(&mut (id, ref mut buffers)) = self.links.get_mut(&link) else {
             return match signal {
-                Signal::Opened if self.is_serving() => self.accept(env, machine, link),
-                _ => env.net.close(&mut env.agenda, link, Side::Broker, Ending::Reset),
+                Signal::Opened if side == Side::Broker && is_listening => {
+                    self.accept(env, machine, link)
+                }
+                _ => env.net.close(&mut env.agenda, link, side, Ending::Reset),
             };
         };
         let input = match signal {
@@ -187,6 +212,10 @@ impl Process {
                 let mail = outbox.pop_front().expect("each event stands for one mail");
                 self.give(env, machine, to, Input::Mail(mail));
             }
+            ProcessEvent::DialTimeout(link) if self.peers.is_dialling(link) => {
+                self.signal(env, machine, (link, Side::Client), Signal::Closed)
+            }
+            ProcessEvent::DialTimeout(_) => {}
             ProcessEvent::Disk(key) => match machine.disk.advance(key as usize) {
                 Progress::Later(delay) => self.await_disk(env, machine, key, delay),
                 Progress::Finished(result) => {
@@ -201,26 +230,32 @@ impl Process {
     }
 
     fn event(&self, event: ProcessEvent) -> Event {
-        Event::Node(NodeEvent::Process(self.number, event))
+        Event::Node(self.node, NodeEvent::Process(self.number, event))
     }
 
     fn accept(&mut self, env: &mut Env, machine: &mut Machine, link: LinkId) {
         let id = machine.random.random_range(0..self.config.workers);
-        let (client, service) = env.net.origin(link);
-        let port = match service {
-            Service::NameServer => NAME_SERVER_PORT,
-            _ => self.config.broker_port,
-        };
-        let peer = (Ipv4Addr::new(10, 0, 1, client as u8), 32768 | link.0 as u16).into();
+        let ends = env.net.ends(link);
+        let service = ends.service();
+        let (Party::Client(dialler) | Party::Node(dialler)) = ends.dialler;
+        if self.config.cluster.is_none() && (service == Service::Peer || ends.broker() > 0) {
+            return env.net.close(&mut env.agenda, link, Side::Broker, Ending::Reset);
+        }
+        let peer = (Ipv4Addr::new(10, 0, 1, dialler as u8), 32768 | link.0 as u16).into();
         let (connection, local) =
-            (ConnectionId(link.0 as u64), SocketAddr::from((BROKER_IP, port)));
-        self.links.insert(link, (id, Buffers::default()));
-        env.tap.opened(env.agenda.now(), link);
+            (ConnectionId(link.0 as u64), SocketAddr::from((machine.ip, ends.port)));
+        if service == Service::Peer {
+            self.peers.insert(link, id, None);
+        } else {
+            self.links.insert(link, (id, Buffers::default()));
+            env.tap.opened(env.agenda.now(), link, ends.broker());
+        }
         env.net.accept(&mut env.agenda, link);
         self.give(env, machine, id, Input::Connected { connection, service, local, peer });
     }
 
     fn close(&mut self, env: &mut Env, link: LinkId, how: Ending) {
+        self.peers.close(env, link, how);
         if let Some((id, buffers)) = self.links.remove(&link) {
             self.threads[usize::from(id)].orphaned_bytes += buffers.unread_bytes;
             env.tap.closed(env.agenda.now(), link);
@@ -303,6 +338,10 @@ impl Process {
             Output::Send { connection, chunks } => {
                 let (link, bytes) = (link_of(connection), Bytes::from(chunks.concat()));
                 env.trace.bytes(&bytes);
+                if let Some(side) = self.peers.side(link) {
+                    env.net.write(&mut env.agenda, link, side, bytes);
+                    return Ok(());
+                }
                 env.tap.sent(&mut env.model, env.agenda.now(), link, bytes.clone())?;
                 env.workloads.sent(&env.model, env.agenda.now(), link, bytes.clone())?;
                 if let Some((_, buffers)) = self.links.get_mut(&link) {
@@ -336,10 +375,14 @@ impl Process {
                 let delay = machine.random.latency(thread.lag);
                 env.agenda.after(delay, self.event(ProcessEvent::Mail { from: id, to }));
             }
-            Output::Dial { .. } => unreachable!("it has no peers"),
+            Output::Dial { ticket, address } => {
+                let link = env.net.dial(&mut env.agenda, Party::Node(self.node), &address);
+                self.peers.insert(link, id, Some(ticket));
+                env.agenda.after(DIAL_TIMEOUT, self.event(ProcessEvent::DialTimeout(link)));
+            }
             Output::Ready(store) => {
                 thread.ready = true;
-                self.shards = store.shards.into();
+                self.shards = super::shards_of(&self.config, store).into();
                 self.newly_ready = self.was_ready().then_some(store);
             }
             Output::Stopped(outcome) => {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use gantry_core::Config;
-use gantry_core::config::{Flush, WhenFull};
+use gantry_core::config::{Cluster, Flush, WhenFull};
 use serde::{Deserialize, Serialize};
 
 use super::DeliverySpec;
@@ -12,6 +12,9 @@ use super::units::{Size, Span, word};
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct BrokerSpec {
+    /// One, or as many as a cluster starts with.
+    pub(crate) nodes: u8,
+    pub(crate) drain: Span,
     pub(crate) threads: u16,
     pub(crate) shards: Option<u16>,
     #[serde(with = "word")]
@@ -47,6 +50,8 @@ impl Default for BrokerSpec {
     fn default() -> Self {
         let Config { flush, retention, when_full, .. } = Config::default();
         Self {
+            nodes: 1,
+            drain: Span(Cluster::DRAIN),
             threads: 2,
             shards: None,
             flush,
@@ -60,6 +65,10 @@ impl Default for BrokerSpec {
 }
 
 impl BrokerSpec {
+    pub(crate) fn names(&self) -> Vec<String> {
+        Config::default().broker_names().take(if self.nodes > 1 { usize::MAX } else { 1 }).collect()
+    }
+
     pub(crate) fn config(&self) -> Config {
         let mut config = Config {
             workers: self.threads,

@@ -16,6 +16,10 @@ pub(crate) struct Fault {
     pub(crate) kind: FaultKind,
     /// The client that it hits, instead of the broker.
     pub(crate) client: Option<String>,
+    /// The one node of a cluster that it hits, counting from 1. Without it, all.
+    pub(crate) node: Option<u8>,
+    /// The one node from which that is isolated. Without it, all.
+    pub(crate) peer: Option<u8>,
     #[serde(rename = "for")]
     pub(crate) lasts: Option<Span>,
     /// Holds the fault back until the broker starts this many more disk operations.
@@ -23,7 +27,7 @@ pub(crate) struct Fault {
     /// The kind of file to damage, or whose operations are counted.
     pub(crate) file: Option<StoreFile>,
     pub(crate) direction: Option<Direction>,
-    /// The latency while something is slow, or the size of a clock's jump.
+    /// The latency while something is slow, the size of a clock's jump, or how often an isolation flaps.
     pub(crate) by: Option<Span>,
     /// How many threads the broker comes back with.
     pub(crate) threads: Option<u16>,
@@ -53,23 +57,36 @@ pub(crate) enum FaultKind {
     LoseIndex,
     ClockForward,
     ClockBack,
+    /// Between nodes, where a partition is between them and clients.
+    Isolate,
+    LoseDisk,
+    AddNode,
+    RemoveNode,
+    /// The cluster is a single node until then.
+    Grow,
 }
 
 impl FaultKind {
     /// Whether it takes a process down, to be started again afterwards.
     pub(crate) fn is_outage(self) -> bool {
-        matches!(self, Self::Kill | Self::PowerCut | Self::Stop)
+        matches!(self, Self::Kill | Self::PowerCut | Self::Stop | Self::LoseDisk)
+    }
+
+    pub(crate) fn needs_cluster(self) -> bool {
+        use FaultKind::*;
+        matches!(self, Isolate | LoseDisk | AddNode | RemoveNode | Grow)
     }
 
     /// Whether it goes on for a while.
     pub(crate) fn lasts(self) -> bool {
         use FaultKind::*;
-        self.is_outage() || matches!(self, Freeze | Partition | SlowNetwork | SlowDisk | DiskFull)
+        self.is_outage()
+            || matches!(self, Freeze | Partition | SlowNetwork | SlowDisk | DiskFull | Isolate)
     }
 
     pub(crate) fn can_hit_client(self) -> bool {
         use FaultKind::*;
-        self.is_outage()
+        self.is_outage() && self != LoseDisk
             || matches!(self, Freeze | Partition | Reset | SlowNetwork | ClockForward | ClockBack)
     }
 
@@ -120,6 +137,8 @@ impl Fault {
             at,
             kind,
             client: None,
+            node: None,
+            peer: None,
             lasts: None,
             after_disk_ops: None,
             file: None,
@@ -138,13 +157,24 @@ impl Fault {
     pub(crate) fn amount(&self) -> Duration {
         self.by.unwrap_or_default().0
     }
+
+    pub(crate) fn jump_ms(&self) -> i64 {
+        self.amount().as_millis() as i64 * if self.kind == FaultKind::ClockBack { -1 } else { 1 }
+    }
+
+    /// The node that it hits, counting from 0.
+    pub(crate) fn node_index(&self) -> Option<usize> {
+        self.node.map(|number| usize::from(number) - 1)
+    }
 }
 
 /// Everything but the time at which it is due.
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.client.as_deref().unwrap_or("broker"), self.kind)?;
+        let target = self.client.clone().or(self.node.map(|node| format!("node {node}")));
+        write!(f, "{}: {}", target.as_deref().unwrap_or("broker"), self.kind)?;
         let parts = [
+            self.peer.map(|peer| format!("from node {peer}")),
             self.direction.map(|direction| format!("({direction})")),
             self.by.map(|by| format!("by {by}")),
             self.lasts.map(|span| format!("for {span}")),

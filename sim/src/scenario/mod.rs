@@ -1,6 +1,7 @@
 //! What a run consists of. The swarm draws one from a seed, and users write theirs as TOML.
 
 mod broker;
+mod cluster;
 mod fault;
 mod swarm;
 mod units;
@@ -16,11 +17,12 @@ pub use self::validate::ScenarioError;
 pub(crate) use self::workload::{DeliverySpec, WorkloadKind, WorkloadSpec};
 
 /// The scenarios that come with the simulator, as the files that a user could have written.
-pub const NAMED: [(&str, &str); 4] = [
+pub const NAMED: [(&str, &str); 5] = [
     ("crash", include_str!("../../scenarios/crash.toml")),
     ("rebalance", include_str!("../../scenarios/rebalance.toml")),
     ("partition", include_str!("../../scenarios/partition.toml")),
     ("disk-full", include_str!("../../scenarios/disk-full.toml")),
+    ("failover", include_str!("../../scenarios/failover.toml")),
 ];
 
 /// A broker, its clients and a list of faults.
@@ -31,6 +33,11 @@ impl Scenario {
     /// The scenario that the swarm picks for a seed.
     pub fn from_seed(seed: u64) -> Self {
         Self(swarm::draw(seed))
+    }
+
+    /// Whether the broker is several nodes.
+    pub fn is_cluster(&self) -> bool {
+        self.0.broker.nodes > 1
     }
 
     /// Reads the text of a scenario file.

@@ -17,7 +17,9 @@ const TAGS: [&str; 3] = ["red", "green", "blue"];
 
 pub(super) fn draw(seed: u64) -> Spec {
     let random = &mut random::stream(seed, "swarm");
-    let duration = Span::secs(random.magnitude(16, 400));
+    // A second of a cluster takes far longer to simulate.
+    let is_cluster = seed % 4 == 3;
+    let duration = Span::secs(random.magnitude(16, if is_cluster { 80 } else { 400 }));
     let topics: Vec<_> = (1..=random.random_range(1..=4))
         .map(|number| TopicSpec {
             name: format!("topic-{number}"),
@@ -50,13 +52,16 @@ pub(super) fn draw(seed: u64) -> Spec {
     };
     spec.broker.delivery = DeliverySpec::draw(&mut random::stream(seed, "delivery"));
     spec.faults = faults(random, &spec);
+    if is_cluster {
+        cluster::spread(&mut random::stream(seed, "cluster"), &mut spec);
+    }
     // The grower takes every acknowledged message to be kept, and its own are no part of what the
     // retention workload expects on the disk.
     let keeps_all = spec.broker.flush == Flush::Sync
         && spec.broker.when_full == WhenFull::Refuse
         && spec.faults.iter().all(|fault| fault.kind != FaultKind::BitFlip)
         && spec.workloads.iter().all(|it| it.kind != WorkloadKind::Retention);
-    if keeps_all && random.one_in(3) {
+    if keeps_all && !is_cluster && random.one_in(3) {
         spec.tools.push(tool(random, ToolKind::Grower, duration));
     }
     let access = &mut random::stream(seed, "access");
@@ -65,7 +70,7 @@ pub(super) fn draw(seed: u64) -> Spec {
 }
 
 /// A subset, which is as likely to be small as to be large.
-fn some_of<T: Copy>(random: &mut Random, all: &[T]) -> Vec<T> {
+pub(super) fn some_of<T: Copy>(random: &mut Random, all: &[T]) -> Vec<T> {
     let chances = random.random_range(1..=4);
     all.iter().copied().filter(|_| random.one_in(chances)).collect()
 }
@@ -145,7 +150,7 @@ fn tool(random: &mut Random, kind: ToolKind, duration: Span) -> ToolSpec {
 }
 
 fn faults(random: &mut Random, spec: &Spec) -> Vec<Fault> {
-    let mut kinds = some_of(random, FaultKind::VARIANTS);
+    let mut kinds = some_of(random, &FaultKind::VARIANTS[..FaultKind::Isolate as usize]);
     // Crashes bring out what the other faults have done.
     kinds.extend([random.pick(&[FaultKind::Kill, FaultKind::PowerCut]); 2]);
     let clients: Vec<_> = spec.client_names().collect();

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 
-use gantry_core::config::MAX_QUEUES;
+use gantry_core::config::{CLUSTER_SIZES, Flush, MAX_QUEUES};
 use gantry_core::disk::BLOCK_BYTES;
 use toml::de::{DeTable, DeValue};
 
@@ -143,6 +143,17 @@ fn check(spec: &Spec) -> Result<(), Mistake> {
     top.within("duration", spec.duration, Span::secs(1)..=MAX_DURATION)?;
     top.within("broker.threads", spec.broker.threads, 1..=MAX_THREADS)?;
     top.within("broker.shards", spec.broker.shards, 1..=MAX_THREADS)?;
+    let nodes = spec.broker.nodes;
+    top.require(
+        "broker.nodes",
+        nodes == 1 || CLUSTER_SIZES.contains(&nodes.into()),
+        "must be 1, or from 3 to 7",
+    )?;
+    top.require(
+        "broker.flush",
+        nodes == 1 || spec.broker.flush == Flush::Sync,
+        "a cluster always syncs",
+    )?;
     let config = spec.broker.config();
     config.validate().or_else(|error| top.require("broker", false, error))?;
     top.within("network.latency", spec.network.latency, Span::micros(1)..=Span::millis(100))?;
@@ -205,22 +216,43 @@ fn check(spec: &Spec) -> Result<(), Mistake> {
     top.require("group", clients.len() <= MAX_CLIENTS, problem)?;
     top.require("fault", spec.faults.len() <= MAX_FAULTS, format!("there may be {MAX_FAULTS}"))?;
     Table::each("fault", &spec.faults)
-        .try_for_each(|(table, fault)| check_fault(&table, fault, spec.duration, &clients))
+        .try_for_each(|(table, fault)| check_fault(&table, fault, spec, &clients))
 }
 
-fn check_fault(table: &Table, fault: &Fault, end: Span, clients: &[String]) -> Result<(), Mistake> {
-    let kind = fault.kind;
+fn check_fault(
+    table: &Table,
+    fault: &Fault,
+    spec: &Spec,
+    clients: &[String],
+) -> Result<(), Mistake> {
+    let (kind, end, nodes) = (fault.kind, spec.duration, spec.broker.nodes);
+    table.require(
+        "kind",
+        nodes > 1 || !kind.needs_cluster(),
+        "needs a cluster, as with nodes = 3 under [broker]",
+    )?;
+    let needs_node = matches!(kind, FaultKind::LoseDisk | FaultKind::RemoveNode);
+    table.require(
+        "node",
+        fault.node.is_some() || !needs_node,
+        format!("a {kind} fault needs it"),
+    )?;
+    table.within("node", fault.node, 1..=nodes)?;
+    table.within("peer", fault.peer, 1..=nodes)?;
+    let isolates = kind == FaultKind::Isolate;
     table.require("at", fault.at < end, format!("must be less than the duration, {end}"))?;
     let restarts_broker = kind.is_outage() && fault.client.is_none();
     let takes_file = kind == FaultKind::BitFlip || fault.after_disk_ops.is_some();
     for (key, given, allowed) in [
         ("client", fault.client.is_some(), kind.can_hit_client()),
+        ("node", fault.node.is_some(), !matches!(kind, FaultKind::AddNode | FaultKind::Grow)),
+        ("peer", fault.peer.is_some(), isolates),
         ("for", fault.lasts.is_some(), kind.lasts()),
         ("file", fault.file.is_some(), takes_file),
-        ("direction", fault.direction.is_some(), kind == FaultKind::Partition),
-        ("by", fault.by.is_some(), kind.needs_amount()),
+        ("direction", fault.direction.is_some(), kind == FaultKind::Partition || isolates),
+        ("by", fault.by.is_some(), kind.needs_amount() || isolates),
         ("threads", fault.threads.is_some(), restarts_broker),
-        ("shards", fault.shards.is_some(), restarts_broker),
+        ("shards", fault.shards.is_some(), restarts_broker && nodes == 1),
     ] {
         table.require(key, allowed || !given, format!("does not apply to this {kind} fault"))?;
     }
@@ -231,7 +263,11 @@ fn check_fault(table: &Table, fault: &Fault, end: Span, clients: &[String]) -> R
     table.require("by", fault.by.is_some() || !kind.needs_amount(), problem)?;
     let is_latency = matches!(kind, FaultKind::SlowDisk | FaultKind::SlowNetwork);
     let most = if is_latency { MAX_LATENCY } else { MAX_DURATION };
-    table.within("by", fault.by, Span::micros(1)..=most)?;
+    table.within(
+        "by",
+        fault.by,
+        if isolates { Span::millis(10) } else { Span::micros(1) }..=most,
+    )?;
     table.within("for", fault.lasts, Span::secs(0)..=MAX_DURATION)?;
     table.within("after_disk_ops", fault.after_disk_ops, 1..=u32::MAX)?;
     table.within("threads", fault.threads, 1..=MAX_THREADS)?;

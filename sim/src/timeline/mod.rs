@@ -211,9 +211,10 @@ fn stamp(at: Moment) -> String {
 fn family(kind: FaultKind) -> &'static str {
     use FaultKind::*;
     match kind {
-        Kill | PowerCut | Stop | Freeze => "process",
-        Partition | Reset | SlowNetwork => "network",
-        SlowDisk | DiskFull | ReadError | WriteError | SyncError | BitFlip | LoseIndex => "disk",
+        Kill | PowerCut | Stop | Freeze | AddNode | RemoveNode | Grow => "process",
+        Partition | Reset | SlowNetwork | Isolate => "network",
+        SlowDisk | DiskFull | ReadError | WriteError | SyncError | BitFlip | LoseIndex
+        | LoseDisk => "disk",
         ClockForward | ClockBack => "clock",
     }
 }

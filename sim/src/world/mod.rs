@@ -1,6 +1,7 @@
 //! One run: the event loop, and the phases from setting up to the last stop.
 
 mod faults;
+mod fleet;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -8,15 +9,15 @@ use std::time::Duration;
 use gantry_core::Moment;
 use gantry_core::probe::Mark;
 
+use self::fleet::{Fleet, RosterEdit, outage};
 use crate::agenda::{Agenda, Event};
 use crate::check::workloads::Workloads;
 use crate::check::{Deliveries, Model, Rule, Verdict, Wiretap};
 use crate::client::{Host, Role};
 use crate::journal::{Journal, Sample, Tally};
-use crate::net::{Network, OPERATOR, Side};
-use crate::node::Node;
+use crate::net::{Network, OPERATOR, Party};
 use crate::report::Report;
-use crate::scenario::{Fault, FaultKind, Span, Spec};
+use crate::scenario::{FaultKind, Spec};
 use crate::trace::Trace;
 use crate::{clock, panics, random};
 
@@ -46,6 +47,7 @@ pub(crate) struct Env {
     pub(crate) under_load: bool,
     /// The broker may refuse sends for good.
     pub(crate) near_budget: bool,
+    pub(crate) roster_edit: Option<RosterEdit>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -67,12 +69,14 @@ pub(crate) struct World<'a> {
     spec: &'a Spec,
     seed: u64,
     env: Env,
-    node: Node,
+    fleet: Fleet,
     /// The operator, then the scenario's clients.
     hosts: Vec<Host<'a>>,
     phase: Phase,
     /// The indexes of the faults that have begun and not ended.
     active_faults: BTreeSet<usize>,
+    /// Those of them that flap, and are letting packets through just now.
+    lifted_faults: BTreeSet<usize>,
     /// `None` unless a timeline is wanted.
     next_sample: Option<Moment>,
 }
@@ -94,16 +98,27 @@ impl<'a> World<'a> {
             trace: Trace::default(),
             under_load: true,
             near_budget: false,
+            roster_edit: None,
         };
         for (index, fault) in spec.faults.iter().enumerate() {
             env.agenda.after(fault.at.0, Event::FaultDue(index));
         }
         env.agenda.after(REVIEW_EVERY, Event::Review);
         hosts[OPERATOR].assign(&mut env, Some(Role::Setup));
-        let mut node = Node::new(spec, seed, &mut env);
-        node.machine.step_clock(&mut env, 0);
-        let active_faults = BTreeSet::new();
-        Self { spec, seed, env, node, hosts, phase: Phase::Setup, active_faults, next_sample: None }
+        let mut fleet = Fleet::new(spec, seed, &mut env);
+        fleet.nodes[0].step_clock(&mut env, 0);
+        let (active_faults, lifted_faults) = Default::default();
+        Self {
+            spec,
+            seed,
+            env,
+            fleet,
+            hosts,
+            phase: Phase::Setup,
+            active_faults,
+            lifted_faults,
+            next_sample: None,
+        }
     }
 
     /// Also keeps what the timeline needs, which changes nothing in the run.
@@ -135,20 +150,20 @@ impl<'a> World<'a> {
         }
         match event {
             Event::Net(event) => self.env.net.handle(&mut self.env.agenda, event),
-            Event::Node(event) => self.node.handle(&mut self.env, event)?,
+            Event::Node(number, event) => self.fleet.nodes[number].handle(&mut self.env, event)?,
             Event::Client(index) => self.hosts[index].turn(&mut self.env)?,
             Event::FaultDue(index) => self.fault_due(index),
             Event::FaultBegins(index) => self.begin_fault(index),
+            Event::FaultFlaps(index) => self.flap(index),
             Event::FaultEnds(index) => self.end_fault(index),
             Event::Review => self.review()?,
         }
         while let Some((link, side, signal)) = self.env.net.poll() {
-            match side {
-                Side::Broker => self.node.signal(&mut self.env, link, signal),
-                Side::Client => {
-                    let (client, _) = self.env.net.origin(link);
-                    self.hosts[client].signal(&mut self.env, link, signal);
+            match self.env.net.ends(link).party(side) {
+                Party::Node(number) => {
+                    self.fleet.nodes[number].signal(&mut self.env, link, side, signal)
                 }
+                Party::Client(client) => self.hosts[client].signal(&mut self.env, link, signal),
             }
         }
         Ok(())
@@ -157,7 +172,7 @@ impl<'a> World<'a> {
     fn review(&mut self) -> Verdict {
         let now = self.env.agenda.now();
         self.env.agenda.after(REVIEW_EVERY, Event::Review);
-        self.node.review(now);
+        self.fleet.review(&mut self.env);
         self.env.tap.review(&mut self.env.model, now)?;
         if self.env.under_load && now.elapsed() >= self.spec.duration.0 {
             self.heal();
@@ -168,7 +183,7 @@ impl<'a> World<'a> {
             self.leap();
         }
         if !self.env.under_load {
-            self.env.near_budget = self.node.is_near_budget();
+            self.env.near_budget = self.fleet.nodes.iter().any(|node| node.is_near_budget());
         }
         // A timer for an instant waits for the wall clock, also if it is committed after the leap.
         let patience = STUCK_AFTER + self.env.workloads.clock_set_back();
@@ -178,6 +193,9 @@ impl<'a> World<'a> {
                 if !self.env.under_load && now - self.env.journal.progressed_at > patience =>
             {
                 let detail = format!("{patience:?} without faults or progress, waiting for {what}");
+                self.fleet
+                    .members(&self.env)
+                    .for_each(|node| tracing::debug!(survey = ?node.survey()));
                 return Err(Rule::Progress.broken(detail));
             }
             Some(_) => {}
@@ -189,9 +207,21 @@ impl<'a> World<'a> {
     fn awaited(&self) -> Option<String> {
         match self.phase {
             Phase::Load => return self.env.under_load.then(String::new),
-            Phase::Stop => return self.node.is_running().then(|| "the broker to stop".into()),
-            _ if !self.node.is_serving() => return Some("the broker to start".into()),
-            Phase::Rest if !self.node.has_synced(self.env.journal.progressed_at) => {
+            Phase::Stop => {
+                return self
+                    .fleet
+                    .nodes
+                    .iter()
+                    .any(|node| node.is_running())
+                    .then(|| "the broker to stop".into());
+            }
+            // Clients start as soon as their topics are there, also on a cluster that is in trouble.
+            _ if self.fleet.flaw.is_some()
+                && (self.phase != Phase::Setup || self.spec.broker.nodes == 1) =>
+            {
+                return self.fleet.flaw.clone();
+            }
+            Phase::Rest if !self.fleet.nodes[0].has_synced(self.env.journal.progressed_at) => {
                 return Some("the disk to be quick again".into());
             }
             _ => {}
@@ -200,7 +230,7 @@ impl<'a> World<'a> {
             return Some(format!("the requests of {} to succeed", host.name()));
         }
         if matches!(self.phase, Phase::Drain | Phase::Audit)
-            && let Some(what) = self.env.workloads.awaited(&self.node.machine.disk, &self.env.model)
+            && let Some(what) = self.awaited_by_workloads()
         {
             return Some(what);
         }
@@ -208,6 +238,11 @@ impl<'a> World<'a> {
             self.env.deliveries.backlog(&self.env.model).into_iter().zip(&self.spec.groups);
         let (count, group) = owed.find(|(count, _)| self.phase == Phase::Drain && *count > 0)?;
         Some(format!("{} to get {count} more messages", group.name))
+    }
+
+    fn awaited_by_workloads(&self) -> Option<String> {
+        let disks: Vec<_> = self.fleet.members(&self.env).map(|node| &node.machine.disk).collect();
+        self.env.workloads.awaited(&disks, &self.env.model)
     }
 
     fn next_phase(&mut self) {
@@ -220,7 +255,7 @@ impl<'a> World<'a> {
                 let roles = (spec.producers.iter().map(Role::Producer))
                     .chain(members.map(Role::Consumer))
                     .chain(spec.tools.iter().map(Role::Tool));
-                self.assign(std::iter::once(None).chain(roles.map(Some)));
+                self.assign(std::iter::once(Some(Role::Steward)).chain(roles.map(Some)));
                 self.start_workloads();
                 Phase::Load
             }
@@ -232,9 +267,10 @@ impl<'a> World<'a> {
                 Phase::Rest
             }
             Phase::Rest => {
-                self.node
-                    .begin_outage(&mut self.env, &Fault::new(Span::default(), FaultKind::PowerCut));
-                self.node.end_outage(&mut self.env);
+                for node in &mut self.fleet.nodes {
+                    node.begin_outage(&mut self.env, &outage(FaultKind::PowerCut));
+                    node.end_outage(&mut self.env);
+                }
                 self.assign([Some(Role::Audit)].into_iter());
                 self.start_workloads();
                 self.env.workloads.read_again(self.env.agenda.now());
@@ -242,8 +278,9 @@ impl<'a> World<'a> {
             }
             Phase::Audit => {
                 self.assign(std::iter::empty());
-                self.node
-                    .begin_outage(&mut self.env, &Fault::new(Span::default(), FaultKind::Stop));
+                for node in &mut self.fleet.nodes {
+                    node.begin_outage(&mut self.env, &outage(FaultKind::Stop));
+                }
                 Phase::Stop
             }
             Phase::Stop | Phase::Over => Phase::Over,

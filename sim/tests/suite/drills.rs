@@ -1,44 +1,40 @@
 //! Without a planted bug, every run passes and can be repeated.
 
-use std::fs;
-use std::path::Path;
-
 use gantry_core::probe::Mark;
 use gantry_sim::{Cause, NAMED, Report, Scenario, Summary, run, run_with_timeline};
 use strum::IntoEnumIterator;
 
-use crate::{SEEDS, swarm};
+use crate::{FILE_SEEDS, SEEDS, scenarios_in, swarm};
 
 fn assert_passed(summary: &Summary) {
     assert!(summary.violations.is_empty(), "{summary}");
 }
 
 #[test]
-fn the_first_seeds_pass_and_reach_every_mark() {
+fn the_first_seeds_and_the_planted_bugs_scenarios_pass_and_reach_every_mark() {
     // Few seeds are long enough for a member to time out, so the partition drill sees to that one.
-    // A repeated move is as rare, and has a scenario too.
-    let elsewhere = [Mark::MemberTimedOut, Mark::MoveRepeated];
-    let mut unreached: Vec<_> = Mark::iter().filter(|mark| !elsewhere.contains(mark)).collect();
-    let summary = Summary::of((SEEDS.start..5 * SEEDS.end).map_while(|seed| {
-        let report = (SEEDS.contains(&seed) || !unreached.is_empty()).then(|| swarm(seed))?;
+    let mut unreached: Vec<_> = Mark::iter().filter(|mark| *mark != Mark::MemberTimedOut).collect();
+    let mut note = |report: &Report| {
         unreached.retain(|mark| report.marks[&mark.to_string()] == 0);
-        Some(report)
-    }));
+        unreached.is_empty()
+    };
+    for scenario in scenarios_in("planted").values() {
+        let reports = FILE_SEEDS.map(|seed| run(scenario, seed));
+        assert_passed(&Summary::of(reports.inspect(|report| _ = note(report))));
+    }
+    let summary = Summary::of(SEEDS.map(swarm).inspect(|report| _ = note(report)));
     assert_passed(&summary);
-    assert_eq!(unreached, []);
     assert!(summary.median_sent >= 1000 && summary.median_faults >= 5, "{summary}");
+    let mut further =
+        (SEEDS.end..5 * SEEDS.end).filter(|it| !Scenario::from_seed(*it).is_cluster());
+    assert!(further.any(|seed| note(&swarm(seed))), "{unreached:?}");
 }
 
 #[test]
-#[expect(clippy::disallowed_methods, reason = "files are read before any simulation starts")]
 fn scenarios_that_once_failed_pass() {
-    for entry in
-        fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/regressions")).unwrap()
-    {
-        let path = entry.unwrap().path();
-        println!("{}", path.display());
-        let scenario = Scenario::parse(&fs::read_to_string(path).unwrap()).unwrap();
-        assert_passed(&Summary::of((0..16).map(|seed| run(&scenario, seed))));
+    for (name, scenario) in scenarios_in("regressions") {
+        println!("{name}");
+        assert_passed(&Summary::of(FILE_SEEDS.map(|seed| run(&scenario, seed))));
     }
 }
 
@@ -86,10 +82,10 @@ fn a_partition_makes_producers_send_again_and_members_time_out() {
 }
 
 #[test]
-fn a_move_that_a_crash_repeats_is_stored_once() {
-    let report = run(&Scenario::parse(crate::MOVES).unwrap(), 0);
-    assert_eq!(report.violation, None);
-    assert!(report.marks["move-repeated"] > 0);
+fn a_cluster_outlives_each_of_its_nodes() {
+    let report = drill("failover");
+    assert!(report.marks["caught-up-from-disk"] > 0, "{report}");
+    assert!(report.counts.longest_stall_ms < 10_000, "{report}");
 }
 
 #[test]

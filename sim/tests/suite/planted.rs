@@ -1,21 +1,27 @@
 //! The checkers can fail: each bug that is planted in the core is caught.
 
 use gantry_core::probe::Bug;
-use gantry_sim::{Report, Rule, Scenario, run, shrink};
+use gantry_sim::{Rule, Scenario, Violation, run, shrink};
 use strum::IntoEnumIterator;
 
-use crate::{MOVES, SEEDS, swarm};
+use crate::{FILE_SEEDS, SEEDS, scenarios_in};
 
-fn attempt(bug: Bug, seed: u64) -> Report {
-    if bug == Bug::MoveTwice { run(&Scenario::parse(MOVES).unwrap(), seed) } else { swarm(seed) }
+/// The swarm's clusters take ten times as long as its single nodes, and it takes hundreds of seeds
+/// to hit the instant between a move's two writes. Such bugs have scenarios in `tests/planted`.
+fn first_violation(own: Option<&Scenario>) -> Option<(u64, Violation)> {
+    own.map_or(SEEDS, |_| FILE_SEEDS).find_map(|seed| {
+        let drawn = || Some(Scenario::from_seed(seed)).filter(|it| !it.is_cluster());
+        Some((seed, run(&own.cloned().or_else(drawn)?, seed).violation?))
+    })
 }
 
 /// `--nocapture` shows how many seeds each one took.
 #[test]
-fn the_swarm_catches_every_planted_bug() {
+fn every_planted_bug_is_caught() {
+    let scenarios = scenarios_in("planted");
     let is_missed = |&bug: &Bug| {
         Bug::plant(Some(bug));
-        let caught = SEEDS.clone().find_map(|seed| Some((seed, attempt(bug, seed).violation?)));
+        let caught = first_violation(scenarios.get(&bug.to_string()));
         caught.inspect(|(seed, violation)| println!("{bug}: seed {seed}, {violation}")).is_none()
     };
     assert_eq!(Vec::from_iter(Bug::iter().filter(is_missed)), []);

@@ -49,6 +49,8 @@ pub(super) struct Members {
     passed: BTreeMap<(usize, u64, usize), Moment>,
     /// By connection and number.
     pulls: BTreeMap<(LinkId, i32), MemberPull>,
+    /// When a commit of the group was first confirmed. Until then retention owes it nothing.
+    pub(super) committed_at: Option<Moment>,
 }
 
 impl Members {
@@ -66,11 +68,20 @@ impl Members {
 
     pub(super) fn take_back(&mut self, since: Moment) {
         self.passed.retain(|_, at| *at < since);
+        self.committed_at.take_if(|at| *at >= since);
     }
 
     pub(super) fn pulling(&mut self, at: At, opaque: i32, queue: usize, offsets: Range<u64>) {
         let passes = self.pulls.get(&(at.link, opaque)).map_or(1, |pull| pull.passes);
         self.pulls.insert((at.link, opaque), MemberPull { queue, offsets, passes });
+    }
+
+    /// A pull whose leader is lost is carried out again by the next.
+    pub(super) fn unsettled(&mut self) {
+        self.pulls
+            .values_mut()
+            .filter(|pull| pull.offsets.end == u64::MAX)
+            .for_each(|pull| pull.passes += 1);
     }
 
     /// A pull whose client was behind with reading is carried out again once it has caught up.
@@ -96,11 +107,14 @@ impl Members {
 
     fn is_known(&self, at: At, since: Moment) -> bool {
         self.connected.get(&at.link).is_some_and(|it| it.since <= since && at.now < it.until)
+            && (!at.model.is_cluster() || at.calm_since(since))
     }
 
     /// The clients that have been members from `since` until now.
     fn known(&self, at: At, since: Moment) -> impl Iterator<Item = usize> {
-        let members = self.connected.values();
+        // A cluster in trouble may not hear of members on its other side.
+        let members =
+            self.connected.values().filter(move |_| !at.model.is_cluster() || at.calm_since(since));
         members.filter(move |it| it.since <= since && at.now < it.until).map(|it| it.client)
     }
 }
@@ -149,7 +163,11 @@ impl Book {
         self.members.passed.keys().find_map(|&(queue, offset, client)| {
             let serial = self.queues[queue].slots.get(&offset)?.serial;
             let parcel = &self.parcels[serial];
+            // Its expiry may have been on the way to the disk when it was passed over.
+            let has_expired = offset < self.queues[queue].start
+                && self.members.committed_at.is_none_or(|at| parcel.made_at < at);
             let is_owed = selector(MEMBER_TAGS[client])?(&parcel.terms)
+                && !has_expired
                 && !self.members.delivered.contains(&(queue, offset))
                 && !(parcel.is_dead_letter() || parcel.is_excused);
             let name = || self.spec.client_name(client);

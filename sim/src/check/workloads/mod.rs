@@ -61,7 +61,7 @@ impl Workloads {
         Self {
             books: spec.workloads.iter().map(|it| Book::new(*it, &config)).collect(),
             lines: BTreeMap::new(),
-            weather: Weather::default(),
+            weather: Weather::new(spec.broker.nodes > 1),
             swamped_bytes: 2 * config.sizes.unsent_bytes,
         }
     }
@@ -126,9 +126,27 @@ impl Workloads {
         }
     }
 
-    /// The broker's wall clock is now this one, after a step of `by_ms`.
-    pub(crate) fn clock_set(&mut self, now: Moment, clock: &Clock, by_ms: i64) {
-        self.weather.clock_set(now, clock, by_ms);
+    /// A node's wall clock is now this one, after a step of `by_ms`.
+    pub(crate) fn clock_set(&mut self, now: Moment, node: usize, clock: &Clock, by_ms: i64) {
+        self.weather.clock_set(now, node, clock, by_ms);
+    }
+
+    /// Every node is down, and `by` has passed. The first node's clock is now this one.
+    pub(crate) fn leapt(&mut self, now: Moment, clock: &Clock, by: Duration) {
+        self.weather.leapt(now, clock, by);
+    }
+
+    /// The cluster is whole.
+    pub(crate) fn settled(&mut self) {
+        self.weather.settled();
+    }
+
+    /// The cluster is not, so what one node has for another's client may be lost.
+    pub(crate) fn unsettled(&mut self) {
+        for book in &mut self.books {
+            book.upsets += 1;
+            book.members.unsettled();
+        }
     }
 
     pub(crate) fn broker_wall_ms(&self, now: Moment) -> i64 {
@@ -139,8 +157,8 @@ impl Workloads {
         self.weather.is_serving = true;
     }
 
-    pub(crate) fn process_ended(&mut self) {
-        self.weather.process_ended();
+    pub(crate) fn process_ended(&mut self, node: usize) {
+        self.weather.process_ended(node);
     }
 
     /// A bit of the log has flipped, so a record that no pull reads may be lost.
@@ -175,13 +193,14 @@ impl Workloads {
     }
 
     /// What the broker still owes some workload.
-    pub(crate) fn awaited(&self, disk: &Disk, model: &Model) -> Option<String> {
+    pub(crate) fn awaited(&self, disks: &[&Disk], model: &Model) -> Option<String> {
         let live_bytes = || {
             let others = model.messages.all.iter().map(|it| it.stored_bytes());
             others.chain(self.books.iter().map(Book::kept_bytes)).sum()
         };
         self.books.iter().find_map(|book| {
-            let what = book.awaited(&self.weather).or_else(|| book.unfreed(disk, live_bytes))?;
+            let unfreed = || disks.iter().find_map(|disk| book.unfreed(disk, live_bytes));
+            let what = book.awaited(&self.weather).or_else(unfreed)?;
             Some(format!("the {} workload: {what}", book.spec.kind))
         })
     }

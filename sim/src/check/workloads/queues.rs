@@ -177,6 +177,8 @@ impl Book {
             self.queues[queue].followed_at.get_or_insert(at.now);
         } else if self.pops() {
             self.reset.confirmed(at.now);
+        } else {
+            self.members.committed_at.get_or_insert(at.now);
         }
         Ok(())
     }

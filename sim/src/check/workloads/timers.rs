@@ -46,7 +46,10 @@ impl Book {
         let wait = parcel.dues[&leg].wait;
         let early_ms = match parcel.terms.delay.filter(|_| leg.0 == Station::Topic) {
             _ if wait.lasts.is_zero() => 0,
-            Some(Delay::UntilMs(at_ms)) => at_ms - record.store_ms,
+            // The node that took the message may have found the instant past by its own clock.
+            Some(Delay::UntilMs(at_ms)) => {
+                at_ms - record.store_ms - weather.spread.as_millis() as i64
+            }
             _ if weather.stepped_at < wait.from => {
                 weather.wall_ms(wait.from) + wait.lasts.as_millis() as i64 - record.store_ms
             }
@@ -76,7 +79,7 @@ impl Book {
             for due in dues.filter(|due| due.is_owed() && !self.has_dropped && !parcel.is_excused) {
                 let late = read_through - due.by();
                 ensure!(
-                    late <= DUE_WITHIN + due.wait.lasts / 1000,
+                    late <= DUE_WITHIN + due.wait.lasts / 1000 + at.weather.spread,
                     Progress,
                     "message {serial} is {late:.1?} late, with no fault since it was sent"
                 );

@@ -1,11 +1,12 @@
 //! What has happened to the broker's clock, and so how long a wait must have taken.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use gantry_core::Moment;
 
 use crate::check::Model;
-use crate::clock::Clock;
+use crate::clock::{Clock, MAX_SPREAD};
 use crate::net::LinkId;
 
 /// An undisturbed broker has noticed a step of its wall clock after this long, and logged it.
@@ -13,7 +14,12 @@ const STEP_LOGGED_WITHIN: Duration = Duration::from_secs(12);
 
 #[derive(Debug, Default)]
 pub(super) struct Weather {
+    /// The first node's.
     clock: Option<Clock>,
+    /// How far apart the wall clocks of a cluster's nodes may be. Zero for a single node.
+    pub(super) spread: Duration,
+    /// The nodes that have been down since the cluster was last whole. Any other still knows the time.
+    forgetful: BTreeSet<usize>,
     pub(super) is_serving: bool,
     /// Steps forward that a crash would make the broker take for time that has passed.
     unlogged: Vec<(Moment, Duration)>,
@@ -43,19 +49,52 @@ pub(super) struct Wait {
 }
 
 impl Weather {
-    pub(super) fn clock_set(&mut self, now: Moment, clock: &Clock, by_ms: i64) {
-        (self.clock, self.stepped_at) = (Some(clock.clone()), now);
+    pub(super) fn new(is_cluster: bool) -> Self {
+        if !is_cluster {
+            return Self::default();
+        }
+        // No leader's wall clock is known, as if it had only just stepped. At first there is no other node.
+        let (stepped_at, forgetful) = (Moment::ZERO + Duration::MAX, [usize::MAX].into());
+        Self { spread: MAX_SPREAD, stepped_at, forgetful, ..Self::default() }
+    }
+
+    pub(super) fn clock_set(&mut self, now: Moment, node: usize, clock: &Clock, by_ms: i64) {
+        self.stepped_at = self.stepped_at.max(now);
+        if node == 0 {
+            self.clock = Some(clock.clone());
+        }
         let by = Duration::from_millis(by_ms.unsigned_abs());
         match (by_ms < 0, self.is_serving) {
+            _ if !self.spread.is_zero() => {
+                self.spread += by;
+                self.set_back += by;
+                self.trusted += if self.forgetful.len() > 1 { by } else { Duration::ZERO };
+            }
             (true, _) => self.set_back += by,
             (false, true) => self.unlogged.push((now, by)),
             (false, false) => self.trusted += by,
         }
     }
 
-    pub(super) fn process_ended(&mut self) {
+    /// Every wall clock has gone on by as much, with every node down.
+    pub(super) fn leapt(&mut self, now: Moment, clock: &Clock, by: Duration) {
+        (self.clock, self.stepped_at) = (Some(clock.clone()), self.stepped_at.max(now));
+        self.trusted += by;
+    }
+
+    pub(super) fn process_ended(&mut self, node: usize) {
         self.is_serving = false;
         self.trusted += self.unlogged.drain(..).map(|(_, by)| by).sum::<Duration>();
+        self.forgetful.insert(node);
+        // A majority that has restarted goes by its leader's wall clock.
+        if self.forgetful.len() > 1 {
+            self.trusted += self.spread;
+            self.set_back += self.spread;
+        }
+    }
+
+    pub(super) fn settled(&mut self) {
+        self.forgetful.clear();
     }
 
     pub(super) fn review(&mut self, model: &Model, now: Moment) {
@@ -93,6 +132,6 @@ impl At<'_> {
 
     /// Whether nothing has stood in the broker's way from then until now.
     pub(super) fn calm_since(self, then: Moment) -> bool {
-        self.model.active_faults == 0 && self.model.calm_from < then
+        self.model.is_calm(then)
     }
 }
