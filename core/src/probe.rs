@@ -257,6 +257,8 @@ pub enum Bug {
     RetryForEver,
     /// A repeated move between shards is stored again.
     MoveTwice,
+    /// A new message is delivered though its lane has another out.
+    IgnoreLanes,
     /// Acknowledgements of popped messages are not logged.
     ForgetAcks,
     /// A member's filter passes over messages that another member wants.

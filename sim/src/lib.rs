@@ -13,6 +13,7 @@ mod check;
 mod client;
 mod clock;
 mod disk;
+mod grpc;
 mod journal;
 mod net;
 mod node;

@@ -17,6 +17,7 @@ use crate::scenario::{Direction, NetworkSpec};
 /// A single node, or a load balancer in front of a cluster.
 pub(crate) const BROKER_IP: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 1);
 pub(crate) const NAME_SERVER_PORT: u16 = 9876;
+pub(crate) const GRPC_PORT: u16 = 8081;
 
 const PEER_PORT: u16 = 10912;
 
@@ -62,6 +63,7 @@ impl Ends {
         match self.port {
             NAME_SERVER_PORT => Service::NameServer,
             PEER_PORT => Service::Peer,
+            GRPC_PORT => Service::Grpc,
             _ => Service::Broker,
         }
     }

@@ -113,10 +113,13 @@ impl Exchange<'_> {
         let (sessions, last_heard) = (&mut self.connection.sessions, self.cx.now.monotonic);
         if sessions.get_mut(origin).is_none() {
             sessions.grow(1, 0)?;
+            // A client that was dropped for its silence may still have its stream.
+            let own =
+                self.connection.telemetry.iter().find(|(_, it)| it.origin.client == origin.client);
             let session = Session {
                 kind: None,
                 request_timeout: DEFAULT_REQUEST_TIMEOUT,
-                telemetry: None,
+                telemetry: own.map(|(stream, _)| *stream),
                 published: Set::default(),
                 group: None,
                 interests: Vec::new(),

@@ -33,7 +33,7 @@ const MAX_BACK_OFF_STEPS: u32 = 256;
 #[derive(Debug)]
 pub(super) struct Telemetry {
     stream: Stream,
-    origin: Origin,
+    pub(super) origin: Origin,
     /// A reply that is to be sent once more.
     repeat: Option<Vec<u8>>,
     has_replied: bool,
@@ -130,7 +130,8 @@ impl Exchange<'_> {
         let record = Record::parse(&mut &message[..]).expect("the broker encoded it");
         let topic = Resource::from(&*String::from_utf8_lossy(record.topic));
         // A gRPC producer's group is its topic, and its decision can name no other.
-        if self.is_behind() || Notable::find(record.properties).producer_group != Some(record.topic)
+        if self.is_far_behind()
+            || Notable::find(record.properties).producer_group != Some(record.topic)
         {
             return false;
         }

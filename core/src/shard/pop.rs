@@ -20,7 +20,7 @@ use crate::Moment;
 use crate::context::Context;
 use crate::lane::{LaneKey, Laning, Manner};
 use crate::operation::{Answer, Peer, Pop, Popped, Refusal, Wish};
-use crate::probe::Mark;
+use crate::probe::{Bug, Mark};
 use crate::store::{QueueKey, Stored, Waiter};
 use crate::wire::Record;
 
@@ -368,8 +368,8 @@ fn lane_of(manner: &Manner, record: &[u8]) -> Option<LaneKey> {
 
 /// Whether a new message of a lane may be delivered, given whether the batch `has_one` already.
 fn is_open(lane: LaneKey, manner: &Manner, popping: &Popping, has_one: impl Fn() -> bool) -> bool {
-    lane == LaneKey::NONE
-        || manner.wants(lane) && !popping.is_busy(lane) && (manner.takes_runs || !has_one())
+    let is_busy = popping.is_busy(lane) && !(Bug::IgnoreLanes.is_planted() && popping.waiting == 0);
+    lane == LaneKey::NONE || manner.wants(lane) && !is_busy && (manner.takes_runs || !has_one())
 }
 
 fn queue_ids(pop: &Pop, cx: &Context) -> Result<std::ops::Range<u16>, Refusal> {

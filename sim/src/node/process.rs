@@ -248,7 +248,10 @@ impl Process {
             self.peers.insert(link, id, None);
         } else {
             self.links.insert(link, (id, Buffers::default()));
-            env.tap.opened(env.agenda.now(), link, ends.broker());
+            // Only workloads speak it, and they have a tap of their own.
+            if service != Service::Grpc {
+                env.tap.opened(env.agenda.now(), link, ends.broker());
+            }
         }
         env.net.accept(&mut env.agenda, link);
         self.give(env, machine, id, Input::Connected { connection, service, local, peer });

@@ -207,6 +207,11 @@ fn check(spec: &Spec) -> Result<(), Mistake> {
     for (table, workload) in Table::each("workload", &spec.workloads) {
         table.within("clients", workload.clients, 1..=WorkloadSpec::MAX_CLIENTS)?;
         workload.client_names().try_for_each(|name| table.new_name("kind", name, &mut clients))?;
+        let problem = format!("the kind {} cannot use gRPC", workload.kind);
+        table.require("grpc", !workload.grpc || workload.kind.suits_grpc(), problem)?;
+        let is_served = workload.kind != super::WorkloadKind::MessageGroups
+            || workload.grpc && workload.clients > 1;
+        table.require("kind", is_served, "it needs grpc = true and a second client".to_string())?;
         let shortest = Span(spec.duration.0 / 2000).max(Span::millis(1));
         table.within("every", workload.every, shortest..=MAX_DURATION)?;
         table.within("longest", workload.longest, Span::millis(1)..=Span::secs(24 * 3600))?;

@@ -24,6 +24,9 @@ pub(crate) struct WorkloadSpec {
     pub(crate) retention: Option<Span>,
     /// The topic's `retention.size`.
     pub(crate) retention_size: Option<Size>,
+    /// All clients but the first speak gRPC.
+    #[serde(default)]
+    pub(crate) grpc: bool,
 }
 
 #[derive(
@@ -54,6 +57,16 @@ pub(crate) enum WorkloadKind {
     RequestReply,
     /// Consumes as one group, each client with another subscription.
     MixedGroup,
+    /// Receives messages that have message groups, over gRPC.
+    MessageGroups,
+}
+
+impl WorkloadKind {
+    /// Whether gRPC has calls for all that it does.
+    pub(crate) fn suits_grpc(self) -> bool {
+        use WorkloadKind::*;
+        matches!(self, Timers | Transactions | Pop | Deduplication | MessageGroups)
+    }
 }
 
 impl WorkloadSpec {
@@ -65,6 +78,15 @@ impl WorkloadSpec {
 
     pub(crate) fn client_names(&self) -> impl Iterator<Item = String> {
         (0..self.clients as usize).map(|number| self.client_name(number))
+    }
+
+    pub(crate) fn speaks_grpc(&self, number: usize) -> bool {
+        self.grpc && number > 0
+    }
+
+    /// Whether the client is a gRPC push consumer.
+    pub(crate) fn is_pushed(&self, number: usize) -> bool {
+        self.grpc && number == 2
     }
 
     fn usual_clients() -> u32 {
@@ -79,16 +101,22 @@ impl WorkloadSpec {
     pub(super) fn draw_some(random: &mut Random, duration: Span) -> Vec<Self> {
         let chances = random.pick(&[2, 4, 4, 8, 8]);
         let draw = |&kind| random.one_in(chances).then(|| Self::draw(random, kind, duration));
-        WorkloadKind::VARIANTS.iter().filter_map(draw).collect()
+        let mut some: Vec<_> = WorkloadKind::VARIANTS.iter().filter_map(draw).collect();
+        some.iter_mut().for_each(|it| it.grpc |= it.kind.suits_grpc() && random.one_in(2));
+        some
     }
 
     fn draw(random: &mut Random, kind: WorkloadKind, duration: Span) -> Self {
         use WorkloadKind::*;
         let end_ms = duration.0.as_millis() as u64;
-        let clients = random.random_range(if kind == MixedGroup { 2..=4 } else { 1..=3 });
+        let clients = random.random_range(if matches!(kind, MixedGroup | MessageGroups) {
+            2..=4
+        } else {
+            1..=3
+        });
         let longest_ms = match kind {
             Timers | Lookup if random.one_in(3) => 24 * 3600 * 1000,
-            Pop | OrderedPop => random.magnitude(100, 4000),
+            Pop | OrderedPop | MessageGroups => random.magnitude(100, 4000),
             _ => end_ms,
         };
         let expires = kind == Retention || random.one_in(2);
@@ -100,6 +128,7 @@ impl WorkloadSpec {
             longest: Span::millis(longest_ms),
             retention: (expires && !by_size).then(|| Span(random.millis(1000, end_ms / 2))),
             retention_size: by_size.then(|| Size::kib(random.magnitude(1, 64))),
+            grpc: kind == MessageGroups,
         }
     }
 }

@@ -37,6 +37,7 @@ pub(crate) struct Book {
     /// The same for each half message's locator and token.
     pub(super) halves: Map<(u64, u64), usize>,
     pub(super) reset: Reset,
+    pub(super) lane_starts: super::lanes::Starts,
     pub(super) members: Members,
     pub(super) replies: Replies,
     /// How often one of its connections has closed, or been too far behind to be asked anything.
@@ -63,6 +64,7 @@ impl Book {
             handles: Map::default(),
             halves: Map::default(),
             reset: Reset::default(),
+            lane_starts: Map::default(),
             members: Members::default(),
             replies: Replies::default(),
             upsets: 0,
@@ -101,6 +103,7 @@ impl Book {
         put(properties::TAGS, &terms.tag);
         put(properties::KEYS, &format!("key-{} all", terms.key));
         put(properties::UNIQUE_KEY, &format!("id-{}", terms.id));
+        self.message_group(serial).inspect(|group| put(properties::MESSAGE_GROUP, group));
         terms.amount.inspect(|amount| put("amount", amount));
         terms.reply_to.inspect(|it| put("REPLY_TO_CLIENT", &self.spec.client_name(*it)));
         match terms.delay {
@@ -194,6 +197,7 @@ impl Book {
         self.queues.iter_mut().for_each(|queue| queue.take_back(since, &mut self.parcels));
         self.popped_at.take_if(|at| *at >= since);
         self.reset.take_back(since);
+        self.lane_starts.values_mut().for_each(|starts| starts.retain(|(_, at)| *at < since));
         self.members.take_back(since);
     }
 
@@ -241,7 +245,7 @@ impl Book {
             _ => parcel.first().most += 1,
         }
         match kind {
-            WorkloadKind::Pop | WorkloadKind::OrderedPop => {
+            WorkloadKind::Pop | WorkloadKind::OrderedPop | WorkloadKind::MessageGroups => {
                 parcel.due((Station::Dead, MAX_RETRIES + 1)).most = 1;
             }
             // Each pull that passes over it may park it.
@@ -263,8 +267,11 @@ impl Book {
         let (queue, offset) = (reply.number("queueId")?, reply.number("queueOffset")?);
         let parcel = &mut self.parcels[serial];
         let first = parcel.receipt.get_or_insert(Receipt { at: at.now, queue, offset, locator });
+        // gRPC tells only the offset.
+        let is_vague = first.locator == 0 || locator == 0;
         ensure!(
-            (first.queue, first.offset, first.locator) == (queue, offset, locator),
+            first.offset == offset
+                && (is_vague || (first.queue, first.locator) == (queue, locator)),
             DuplicatesExplained,
             "message {serial} got the receipt {first:?}, and then {offset} of queue {queue}"
         );

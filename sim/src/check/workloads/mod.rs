@@ -2,6 +2,7 @@
 //! told, as seen at the broker's sockets.
 
 mod book;
+mod lanes;
 mod lookups;
 mod members;
 mod parcel;
@@ -30,6 +31,7 @@ use self::weather::{At, Weather};
 use super::{Model, Verdict};
 use crate::clock::Clock;
 use crate::disk::Disk;
+use crate::grpc::Tap;
 use crate::net::LinkId;
 use crate::scenario::Spec;
 
@@ -38,6 +40,8 @@ use crate::scenario::Spec;
 struct Line {
     book: usize,
     client: usize,
+    /// If it is a gRPC connection.
+    tap: Option<Tap>,
     inbound: Frames,
     outbound: Frames,
     unsent_bytes: usize,
@@ -68,7 +72,8 @@ impl Workloads {
 
     /// A workload's client has begun to connect.
     pub(crate) fn dialed(&mut self, link: LinkId, book: usize, client: usize) {
-        self.lines.insert(link, Line { book, client, ..Line::default() });
+        let tap = self.books[book].spec.speaks_grpc(client).then(Tap::default);
+        self.lines.insert(link, Line { book, client, tap, ..Line::default() });
     }
 
     pub(crate) fn closed(&mut self, link: LinkId) {
@@ -80,6 +85,9 @@ impl Workloads {
     pub(crate) fn received(&mut self, model: &Model, now: Moment, link: LinkId, mut read: Bytes) {
         let Some(line) = self.lines.get_mut(&link) else { return };
         let at = At { now, link, client: line.client, model, weather: &self.weather };
+        if let Some(tap) = &mut line.tap {
+            read = tap.requests(read);
+        }
         while let Some(bytes) = line.inbound.take(&mut read).expect("its client writes frames") {
             let frame = Frame::parse(&bytes).expect("its client writes frames");
             self.books[line.book].asked(at, &frame);
@@ -102,6 +110,9 @@ impl Workloads {
         let book = &mut self.books[line.book];
         line.unsent_bytes += bytes.len();
         book.upsets += u32::from(line.unsent_bytes >= self.swamped_bytes);
+        if let Some(tap) = &mut line.tap {
+            bytes = tap.replies(&bytes)?;
+        }
         while let Some(frame) = line.outbound.take(&mut bytes).expect("it was checked") {
             let frame = Frame::parse(&frame).expect("it was checked");
             let verdict = if !frame.head.is_reply() {

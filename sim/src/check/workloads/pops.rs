@@ -74,7 +74,8 @@ impl Reset {
 
 impl Book {
     pub(crate) fn pops(&self) -> bool {
-        matches!(self.spec.kind, WorkloadKind::Pop | WorkloadKind::OrderedPop)
+        use WorkloadKind::*;
+        matches!(self.spec.kind, Pop | OrderedPop | MessageGroups)
     }
 
     /// Whether a commit of offset 0 would surely be a reset of this queue, and the first of the run.
@@ -118,6 +119,7 @@ impl Book {
             "a pop of {most} brought {} messages, or not in order",
             records.len()
         );
+        let mut groups = Vec::new();
         for record in &records {
             let (queue, retries) = (record.queue_id as usize, record.reconsume_times);
             let serial = self.read(at, queue, record)?;
@@ -127,6 +129,18 @@ impl Book {
             self.reset.owed.take_if(|owed| *owed == serial);
             if self.reset.clouds(queue, arrived) {
                 continue;
+            }
+            // Only the first of a message group's run counts as an attempt.
+            let group = self.message_group(serial);
+            let follows = group.is_some_and(|group| groups.contains(&group));
+            ensure!(
+                !follows || !self.spec.is_pushed(at.client),
+                QueueOrder,
+                "{serial} is pushed in a run"
+            );
+            if let Some(group) = group.filter(|_| !follows) {
+                groups.push(group);
+                self.leads_its_group(at, arrived, (queue, record.queue_offset), group)?;
             }
             let flight = &mut self.parcels[serial].flight;
             ensure!(
@@ -144,7 +158,7 @@ impl Book {
             let left = if is_repeat { Duration::ZERO } else { at.left_of(flight.hidden) };
             ensure!(left.is_zero(), NothingEarly, "message {serial} returns {left:?} early");
             ensure!(
-                retries >= flight.next_retries - i32::from(is_repeat),
+                retries >= flight.next_retries - i32::from(is_repeat || follows),
                 DuplicatesExplained,
                 "message {serial} is popped again, and shows only {retries} retries"
             );
@@ -157,17 +171,26 @@ impl Book {
                 arrived,
                 records[0].queue_id as usize,
                 records[0].queue_offset,
+                None,
             )?;
         }
         Ok(())
     }
 
-    /// An ordered pop goes past no message that is still out.
-    fn waits_its_turn(&self, at: At, arrived: Moment, queue: usize, first: u64) -> Verdict {
+    /// An ordered pop goes past no message that is still out, of its message `group` if it has one.
+    pub(super) fn waits_its_turn(
+        &self,
+        at: At,
+        arrived: Moment,
+        queue: usize,
+        first: u64,
+        group: Option<usize>,
+    ) -> Verdict {
         if self.reset.clouds(queue, arrived) || self.may_drop(at) {
             return Ok(());
         }
-        for (offset, slot) in self.queues[queue].slots.range(..first) {
+        let earlier = self.queues[queue].slots.range(..first);
+        for (offset, slot) in earlier.filter(|(_, it)| self.message_group(it.serial) == group) {
             let flight = &self.parcels[slot.serial].flight;
             ensure!(
                 flight.may_be_acked || at.left_of(flight.hidden).is_zero(),

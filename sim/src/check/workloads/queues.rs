@@ -76,7 +76,7 @@ impl Queue {
         use WorkloadKind::*;
         let others: &[_] = match kind {
             Retries => &[(Station::Retry, 0), (Station::Dead, 0)],
-            Pop | OrderedPop | MixedGroup => &[(Station::Dead, 0)],
+            Pop | OrderedPop | MessageGroups | MixedGroup => &[(Station::Dead, 0)],
             _ => &[],
         };
         let own = (0..Book::QUEUES.into()).map(|id| (Station::Topic, id));
@@ -133,7 +133,7 @@ impl Book {
         match self.spec.kind {
             _ if station == Station::Dead => cursor,
             Retention if queue == 0 && under_load => 0,
-            Pop | OrderedPop if self.popped_at.is_none() => 0,
+            _ if self.pops() && self.popped_at.is_none() => 0,
             Retries => self.failing(queue).next().map_or(cursor, |(it, _)| it.min(cursor)),
             Lookup | Filters if under_load => cursor / 2,
             _ => cursor,
@@ -162,7 +162,7 @@ impl Book {
         let (queue, offset) = (self.queue_of(frame)?, frame.number("commitOffset").ok()?);
         if is_follower(frame) {
             self.queues[queue].released = self.queues[queue].released.max(offset);
-        } else if frame.head.code == request::COMMIT_OFFSET && self.pops() {
+        } else if frame.head.code == request::COMMIT_OFFSET && self.pops() && self.is_set_up() {
             self.resetting(queue);
         } else if self.spec.kind == WorkloadKind::MixedGroup {
             let from = frame.number("queueOffset").ok()?;
@@ -253,9 +253,11 @@ impl Book {
             (self.identify(record)?, record.queue_offset, record.locator);
         let queue = &mut self.queues[index];
         let (station, topic) = (queue.station, &queue.topic);
-        if let Some(slot) = queue.slots.get(&offset) {
+        if let Some(slot) = queue.slots.get_mut(&offset) {
+            // gRPC does not tell locators.
+            slot.locator = if slot.locator == 0 { locator } else { slot.locator };
             ensure!(
-                (slot.serial, slot.locator) == (serial, locator),
+                slot.serial == serial && [0, slot.locator].contains(&locator),
                 OneMessagePerOffset,
                 "offset {offset} of {topic} held {slot:?}, and now message {serial} at {locator}"
             );

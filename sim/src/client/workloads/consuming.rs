@@ -11,6 +11,7 @@ use rand::Rng;
 use super::{PAUSE, Purpose, Turn};
 use crate::check::workloads::{Book, MAX_RETRIES, MEMBER_TAGS, POP_SELECTOR, SELECTORS, Station};
 use crate::client::requests::{pull, queue, subscription};
+use crate::grpc::{LEASE, MIN_INVISIBLE};
 use crate::random::Draw;
 use crate::scenario::WorkloadKind;
 
@@ -51,7 +52,8 @@ impl Turn<'_> {
         for popped in std::mem::take(&mut self.memory.popped) {
             self.deal_with(popped);
         }
-        if self.under_load && self.random.one_in(200) && self.book.may_reset(id.into()) {
+        let may_reset = self.under_load && !self.book.spec.speaks_grpc(self.client);
+        if may_reset && self.random.one_in(200) && self.book.may_reset(id.into()) {
             self.call(Purpose::Nothing, calls::commit_offset(&group, &queue(&group, id.into()), 0));
         }
         // Two at once race for the same messages.
@@ -70,7 +72,11 @@ impl Turn<'_> {
             group: &group,
             subscription: &selection(&group, SELECTORS[POP_SELECTOR].0),
             max_messages: if self.under_load { self.random.magnitude(1, 32) as u32 } else { 32 },
-            invisible: self.invisibility(),
+            invisible: match self.book.spec {
+                spec if spec.is_pushed(self.client) => LEASE,
+                spec if spec.speaks_grpc(self.client) => MIN_INVISIBLE + self.invisibility(),
+                _ => self.invisibility(),
+            },
             hold: self.random.millis(1, 5000),
             attempt: (self.book.spec.kind == WorkloadKind::OrderedPop).then_some(&attempt),
         };
@@ -87,6 +93,8 @@ impl Turn<'_> {
             let is_poison = self.book.named_by(record.body).is_some_and(|it| it.is_multiple_of(5));
             if self.under_load && self.random.one_in(3) {
                 self.memory.popped.push((id, record.queue_offset, pop_ms));
+            } else if self.book.spec.speaks_grpc(self.client) {
+                self.settle_alone((id, record.queue_offset, pop_ms), is_poison);
             } else if !is_poison {
                 done.push(record.queue_offset);
             }
@@ -96,6 +104,21 @@ impl Turn<'_> {
             self.call(Purpose::Nothing, first.ack_with(later));
         }
         self.pop_once();
+    }
+
+    /// Over gRPC, neglect takes at least 10 s, and a push consumer's would never end.
+    fn settle_alone(&mut self, (id, offset, pop_ms): (i32, u64, i64), is_poison: bool) {
+        let group = self.book.name.clone();
+        let popped = calls::Popped { group: &group, queue: &queue(&group, id), offset, pop_ms };
+        if !is_poison {
+            self.call(Purpose::Nothing, popped.ack());
+        } else if self.book.spec.is_pushed(self.client)
+            || !self.under_load
+            || !self.random.one_in(4)
+        {
+            let hide = popped.hide(self.invisibility(), false);
+            self.call(Purpose::Nothing, hide);
+        }
     }
 
     fn deal_with(&mut self, (id, offset, pop_ms): (i32, u64, i64)) {
@@ -110,6 +133,10 @@ impl Turn<'_> {
     }
 
     fn invisibility(&mut self) -> Duration {
+        // A push consumer's last failure is not waited out.
+        if self.book.spec.is_pushed(self.client) {
+            return Duration::from_millis(1);
+        }
         let longest_ms = if self.under_load { self.book.spec.longest.0.as_millis() } else { 200 };
         self.random.millis(longest_ms as u64 / 16 + 1, longest_ms as u64)
     }

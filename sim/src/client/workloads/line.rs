@@ -13,6 +13,8 @@ use gantry_core::wire::{Frame, FrameWriter, Head};
 use gantry_core::{ConnectionId, Map, Moment, Now};
 
 use crate::client::{Socket, broker};
+use crate::grpc::Relay;
+use crate::net::{BROKER_IP, GRPC_PORT};
 
 const RECONNECT_AFTER: Duration = Duration::from_millis(500);
 
@@ -34,6 +36,8 @@ pub(super) struct Line<T> {
     /// The present connection, or the last.
     id: ConnectionId,
     opaque: i32,
+    /// If it speaks gRPC.
+    relay: Option<Relay>,
     frames: Frames,
     unsent: BytesMut,
     /// Oldest first, each with its deadline.
@@ -48,6 +52,7 @@ impl<T> Default for Line<T> {
             state: State::Down(Moment::ZERO),
             id: ConnectionId(0),
             opaque: 0,
+            relay: None,
             frames: Frames::default(),
             unsent: BytesMut::new(),
             awaited: Map::default(),
@@ -58,11 +63,18 @@ impl<T> Default for Line<T> {
 }
 
 impl<T: PartialEq + Default> Line<T> {
-    /// Starts to connect if it is time to.
-    pub(super) fn is_up(&mut self, now: Moment) -> bool {
+    /// Starts to connect if it is time to: with gRPC if there is a way to make a `relay`.
+    pub(super) fn is_up(&mut self, now: Moment, relay: Option<impl FnOnce() -> Relay>) -> bool {
         if matches!(self.state, State::Down(until) if until <= now) {
             (self.id, self.state) = (ConnectionId(self.id.0 + 1), State::Connecting(now + TIMEOUT));
-            self.outputs.push_back(Output::Connect { connection: self.id, address: broker() });
+            self.relay = relay.map(|make| make());
+            let grpc = self.relay.as_ref().map(|_| format!("{BROKER_IP}:{GRPC_PORT}").into());
+            let address = grpc.unwrap_or_else(broker);
+            self.outputs.push_back(Output::Connect { connection: self.id, address });
+        }
+        if let (State::Up, Some(relay)) = (self.state, &mut self.relay) {
+            relay.tend(now);
+            self.hear(Bytes::new());
         }
         matches!(self.state, State::Up)
     }
@@ -87,6 +99,19 @@ impl<T: PartialEq + Default> Line<T> {
     }
 }
 
+impl<T> Line<T> {
+    fn hear(&mut self, mut bytes: Bytes) {
+        if let Some(relay) = &mut self.relay {
+            bytes = relay.read(bytes);
+        }
+        while let Ok(Some(frame)) = self.frames.take(&mut bytes) {
+            let head = Frame::parse(&frame).expect("the wiretap has checked it").head;
+            let awaited = head.is_reply().then(|| self.awaited.shift_remove(&head.opaque));
+            self.heard.push_back((awaited.flatten().map(|(tag, _)| tag), frame));
+        }
+    }
+}
+
 impl<T> Socket for Line<T> {
     fn handle(&mut self, now: Now, input: Input) {
         let is_open = !matches!(self.state, State::Down(_));
@@ -95,13 +120,9 @@ impl<T> Socket for Line<T> {
                 self.state = State::Up;
                 false
             }
-            Input::Received { connection, mut bytes } if is_open && connection == self.id => {
-                while let Ok(Some(frame)) = self.frames.take(&mut bytes) {
-                    let head = Frame::parse(&frame).expect("the wiretap has checked it").head;
-                    let awaited = head.is_reply().then(|| self.awaited.shift_remove(&head.opaque));
-                    self.heard.push_back((awaited.flatten().map(|(tag, _)| tag), frame));
-                }
-                false
+            Input::Received { connection, bytes } if is_open && connection == self.id => {
+                self.hear(bytes);
+                self.relay.as_ref().is_some_and(|relay| relay.is_broken)
             }
             Input::Disconnected { connection, .. } => is_open && connection == self.id,
             Input::Timer => is_open,
@@ -116,7 +137,11 @@ impl<T> Socket for Line<T> {
 
     fn poll_output(&mut self) -> Option<Output> {
         self.outputs.pop_front().or_else(|| {
-            let bytes = (!self.unsent.is_empty()).then(|| self.unsent.split().freeze())?;
+            let frames = self.unsent.split().freeze();
+            let bytes = match (self.state, &mut self.relay) {
+                (State::Up, Some(relay)) => relay.write(frames)?,
+                _ => Some(frames).filter(|frames| !frames.is_empty())?,
+            };
             Some(Output::Send { connection: self.id, bytes })
         })
     }

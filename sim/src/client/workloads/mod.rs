@@ -20,6 +20,7 @@ use super::requests::{pull, queue, subscription};
 use super::{Actor, Context, Socket};
 use crate::check::Verdict;
 use crate::check::workloads::{Book, MAX_RETRIES};
+use crate::grpc::Relay;
 use crate::random::Random;
 use crate::scenario::WorkloadKind;
 
@@ -95,7 +96,9 @@ impl Actor for Worker {
     fn act(&mut self, context: &mut Context) -> Verdict<Option<Moment>> {
         let Context { now, machine, env } = context;
         let (now, true_now) = (now.monotonic, env.agenda.now());
-        if !self.line.is_up(now) {
+        let Book { spec, name, .. } = &env.workloads.books[self.book];
+        let relay = || Relay::new(&machine.name, name, spec.is_pushed(self.client));
+        if !self.line.is_up(now, spec.speaks_grpc(self.client).then_some(relay)) {
             self.memory = Memory::default();
             return Ok(None);
         }
@@ -144,7 +147,8 @@ impl Turn<'_> {
         match self.book.spec.kind {
             Retries => self.fail_some(),
             Transactions if !self.under_load => self.decide_all(),
-            Pop | OrderedPop => self.pop(),
+            MessageGroups if self.client == 0 => {}
+            Pop | OrderedPop | MessageGroups => self.pop(),
             _ if !self.under_load => {}
             Timers => self.recall(),
             Deduplication => self.repeat(),
@@ -211,7 +215,14 @@ impl Turn<'_> {
                 };
                 self.call(Purpose::SetUp, (request::PUT_TOPIC, write));
             }
-            _ => self.call(Purpose::SetUp, calls::commit_offset(Book::FOLLOWER, &first, 0)),
+            _ => {
+                // gRPC cannot ask to start at the beginning, and a step of the clock ages the topic.
+                let starts = if spec.grpc && self.book.pops() { Book::QUEUES.into() } else { 0 };
+                for id in 0..starts {
+                    self.call(Purpose::Nothing, calls::commit_offset(&name, &queue(&name, id), 0));
+                }
+                self.call(Purpose::SetUp, calls::commit_offset(Book::FOLLOWER, &first, 0));
+            }
         }
     }
 

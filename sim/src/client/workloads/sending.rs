@@ -127,7 +127,8 @@ impl Turn<'_> {
 
     fn delay(&mut self) -> Delay {
         let wait = self.random.millis(1, self.book.spec.longest.0.as_millis() as u64);
-        match self.random.random_range(0..8) {
+        // gRPC has only instants, and any client may repeat this message.
+        match self.random.random_range(if self.book.spec.grpc { 1..4 } else { 0..8 }) {
             0 => Delay::Level(self.random.random_range(1..=3)),
             1 => Delay::UntilMs(self.broker_wall_ms - 1),
             2 => Delay::UntilMs(self.broker_wall_ms + wait.as_millis() as i64),
