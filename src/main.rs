@@ -1,12 +1,15 @@
 //! The `gantry` command.
 
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::LevelFilter;
 
+use crate::settings::LogFormat;
+
+mod admin;
 mod bench;
 mod cluster;
 mod consume;
@@ -37,6 +40,8 @@ enum Command {
     Send(send::Args),
     /// Show a topic's messages
     Consume(consume::Args),
+    #[command(flatten)]
+    Admin(admin::Command),
     /// Show a cluster, and add or remove its nodes
     Cluster(cluster::Args),
     /// Copy topics, groups, messages, positions and timers from a running RocketMQ
@@ -49,12 +54,28 @@ enum Command {
     Bench(bench::Args),
     /// Run the broker and its clients through faults, in simulated time
     Sim(sim::Args),
+    /// Print a script that completes this command line in a shell
+    #[command(after_help = "Example:\n  gantry completions bash > /etc/bash_completion.d/gantry")]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 impl Command {
     fn run(self) -> anyhow::Result<()> {
         match self {
-            Self::Serve(settings) => serve::run(&settings.resolve()?),
+            Self::Serve(settings) => {
+                let settings = settings.resolve()?;
+                log_to_stderr(settings.log_format);
+                serve::run(&settings)
+            }
+            Self::Admin(command) => command.run(),
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "gantry", &mut script);
+                Ok(io::stdout().write_all(&script)?)
+            }
             Self::Send(args) => send::run(args),
             Self::Consume(args) => consume::run(args),
             Self::Cluster(args) => cluster::run(args),
@@ -69,31 +90,30 @@ impl Command {
 
 fn main() -> ExitCode {
     let Cli { command } = Cli::parse();
-    // A simulated broker's log is shown only on request, in its own time.
-    if !matches!(command, Command::Sim(_)) {
-        log_to_stderr();
+    // A simulated broker's log is shown only on request, in its own time. A real one's has settings.
+    if !matches!(command, Command::Sim(_) | Command::Serve(_)) {
+        log_to_stderr(LogFormat::Text);
     }
     match command.run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");
-            ExitCode::FAILURE
+            admin::exit_code(&error)
         }
     }
 }
 
 /// `GANTRY_LOG` chooses what is logged, as in `debug` or `info,gantry_core=trace`.
-fn log_to_stderr() {
+fn log_to_stderr(format: LogFormat) {
     let filter = EnvFilter::builder()
         .with_env_var("GANTRY_LOG")
         .with_default_directive(LevelFilter::INFO.into())
         .from_env_lossy()
         // glommio logs an error when the adapter, on purpose, keeps it from busy-polling the disk.
         .add_directive("glommio::reactor=off".parse().expect("the directive is well formed"));
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal())
-        .with_target(false)
-        .init();
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr);
+    match format {
+        LogFormat::Text => log.with_ansi(io::stderr().is_terminal()).with_target(false).init(),
+        LogFormat::Json => log.json().flatten_event(true).init(),
+    }
 }

@@ -102,7 +102,8 @@ impl NameServers {
         self.call_any(&masters.map(|it| it.as_str().into()).collect::<Vec<_>>(), code, write)
     }
 
-    fn call_any(
+    /// The same, of the first of these servers that answers.
+    pub(crate) fn call_any(
         &self,
         addresses: &[Address],
         code: i32,

@@ -14,6 +14,7 @@ use crate::settings::Settings;
 
 mod banner;
 mod engine;
+mod http;
 mod registrar;
 
 /// Wrappers such as `timeout` signal both the process and its group, and mean it only once.
@@ -21,7 +22,7 @@ const SIGNAL_ECHO: Duration = Duration::from_millis(100);
 
 /// Runs a broker until it is told to stop, or fails.
 pub(crate) fn run(settings: &Settings) -> anyhow::Result<()> {
-    let config = settings.core_config()?;
+    let mut config = settings.core_config()?;
     if let Some(public) = &config.advertise
         && settings.listen.is_loopback()
         && !public.ip.is_loopback()
@@ -33,6 +34,8 @@ pub(crate) fn run(settings: &Settings) -> anyhow::Result<()> {
     }
     let engine = Engine::choose(settings.runtime, settings.disk)?;
     let tls = settings.security.tls()?;
+    let listener = http::bind(settings, &config)?;
+    config.http_port = Some(listener.local_addr()?.port());
     // From here on a signal is kept until the broker can act on it.
     let signals = Signals::new([SIGINT, SIGTERM]).context("cannot handle signals")?;
     let mut broker = (engine.start)(Options {
@@ -45,6 +48,7 @@ pub(crate) fn run(settings: &Settings) -> anyhow::Result<()> {
         pin_threads: settings.pin_threads,
         tls: Some(tls.clone()),
     })?;
+    http::serve(listener, settings, &config, &broker, &tls)?;
     let stopper = broker.stopper();
     thread::Builder::new()
         .name("gantry-signals".into())

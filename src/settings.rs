@@ -71,6 +71,16 @@ pub(crate) struct Settings {
     #[arg(long, help_heading = NETWORK, value_name = "PORT")]
     grpc_port: Option<u16>,
 
+    /// The port of the console, the HTTP API and /metrics, or 0 for any free one. By default 9877 if
+    /// that is free and the name server has 9876, and otherwise any free one
+    #[arg(long, help_heading = NETWORK, value_name = "PORT")]
+    pub(crate) http_port: Option<u16>,
+
+    /// The names that it answers to, joined by commas, besides IP addresses, localhost and --advertise
+    #[arg(long, help_heading = NETWORK, value_name = "NAMES", value_parser = values::host_names)]
+    // The full path keeps clap from taking this for a repeated option.
+    pub(crate) http_hosts: Option<std::vec::Vec<String>>,
+
     /// RocketMQ's name servers, separated by ";", in whose routes the broker also appears
     #[arg(long, help_heading = NETWORK, value_name = "HOST:PORT")]
     #[arg(value_parser = crate::name_servers::parse)]
@@ -136,6 +146,11 @@ pub(crate) struct Settings {
     #[arg(long, help_heading = RUNTIME, value_name = "BOOL")]
     #[arg(num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new())]
     pub(crate) pin_threads: Option<bool>,
+
+    /// How the log on standard error is written: for people, or as one JSON object a line
+    #[arg(long, help_heading = RUNTIME, ignore_case = true)]
+    #[arg(value_name = "text|json", default_value = "text")]
+    pub(crate) log_format: LogFormat,
 
     #[command(flatten)]
     cluster: cluster::ClusterSettings,
@@ -234,6 +249,12 @@ pub(crate) enum DiskName {
     Threads,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
+}
+
 impl Settings {
     /// Without the setting, a second broker on the machine starts too.
     pub(crate) fn grpc_port(&self) -> GrpcPort {
@@ -259,6 +280,7 @@ impl Settings {
             cluster_name: self.cluster_name.clone(),
             broker_name: self.broker_name.clone(),
             broker_port: self.broker_port,
+            http_port: None,
             advertise: advertise.transpose()?,
             registers_elsewhere: self.register_with.is_some(),
             workers: self.threads.unwrap_or_else(usable_cores),

@@ -41,6 +41,8 @@ pub struct Config {
     pub broker_name: String,
     /// The port that the broker listens on, for the routes that the name server gives.
     pub broker_port: u16,
+    /// The port of the HTTP API, if something serves one. The name server tells it to tools.
+    pub http_port: Option<u16>,
     /// The address in routes. Without it, each client gets the one on which it reached us.
     pub advertise: Option<Advertise>,
     /// Set if the node is one of several.
@@ -194,6 +196,7 @@ impl Default for Config {
             cluster_name: "DefaultCluster".into(),
             broker_name: "broker-a".into(),
             broker_port: 10911,
+            http_port: None,
             advertise: None,
             cluster: None,
             registers_elsewhere: false,

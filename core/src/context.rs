@@ -34,6 +34,7 @@ pub(crate) struct Context {
     /// What each shard of the store last reported, once it has recovered.
     pub(crate) usage: BTreeMap<u8, Usage>,
     pub(crate) filters: FilterCache,
+    pub(crate) meters: crate::operator::Meters,
     /// The replies that this worker's connections have not taken.
     pub(crate) unsent_bytes: usize,
     pub(crate) post: Post,

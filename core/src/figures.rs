@@ -146,21 +146,28 @@ pub(crate) struct Reset {
     pub(crate) dry_run: bool,
 }
 
+/// Where a group is moved to.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub(crate) enum ResetTo {
+pub enum ResetTo {
+    /// The oldest message that is kept.
     Start,
+    /// Past the newest.
     End,
     /// The first message stored at or after a time.
     TimeMs(i64),
+    /// This offset, which the queue must have.
     Offset(u64),
 }
 
 /// What a reset did in one queue.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Shift {
-    pub(crate) queue_id: u16,
-    pub(crate) from: u64,
-    pub(crate) to: u64,
+pub struct Shift {
+    /// The queue.
+    pub queue_id: u16,
+    /// Where the group was.
+    pub from: u64,
+    /// Where it is now.
+    pub to: u64,
 }
 
 /// A connection whose heartbeat named a producer group.

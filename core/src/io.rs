@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::disk::{DiskOp, DiskResult, DiskTicket};
+use crate::operator::{Problem, Report, Request};
 use crate::{Fatal, Mail};
 
 /// A worker's number, from 0 up to [`Config::workers`](crate::Config::workers).
@@ -87,6 +88,14 @@ pub enum Input {
     },
     /// Mail from another worker. Mail between two workers keeps its order and is never lost.
     Mail(Mail),
+    /// An [operator](crate::operator)'s request, which gets one [`Output::Operator`] unless the
+    /// worker stops first.
+    Operator {
+        /// Below [`TICKETS`](crate::operator::TICKETS), and not that of an unanswered request.
+        ticket: u32,
+        /// What is asked.
+        request: Box<Request>,
+    },
     /// Finish what was accepted, make it durable and stop. Every worker must be told. A node of a
     /// cluster first passes its work on, and is to be given connections until it has stopped.
     Stop,
@@ -128,6 +137,13 @@ pub enum Output {
         to: WorkerId,
         /// The batch.
         mail: Mail,
+    },
+    /// The answer to an [`Input::Operator`].
+    Operator {
+        /// Its ticket.
+        ticket: u32,
+        /// How it went.
+        result: Result<Box<Report>, Problem>,
     },
     /// Every shard of the process has recovered, or the node is waiting to join its cluster: this worker may now be given connections.
     Ready(StoreSummary),

@@ -23,6 +23,7 @@ mod lane;
 mod mail;
 mod message;
 mod operation;
+pub mod operator;
 pub mod probe;
 mod refusal;
 mod remoting;

@@ -134,6 +134,7 @@ pub(crate) enum ShardOp {
         sequence: u64,
         succeeded: bool,
     },
+    Query(Caller, Box<crate::operator::Query>),
     /// Answer this connection's held pulls and pops now.
     Release(Peer),
     Survey(Caller, Box<Survey>),
@@ -164,6 +165,7 @@ impl ShardOp {
             | Self::GiveUp(caller, _)
             | Self::Renew(caller, _)
             | Self::Search(caller, _)
+            | Self::Query(caller, _)
             | Self::View { caller, .. }
             | Self::SendBack(caller, _)
             | Self::Recall(caller, _)
@@ -372,6 +374,12 @@ pub(crate) enum CoordinatorOp {
         wait: bool,
     },
     Describe(Caller, GroupId),
+    /// A page of groups' members, or one group's.
+    Census {
+        caller: Caller,
+        group: Option<String>,
+        from: u64,
+    },
     /// Those of one producer group, or of all.
     Producers(Caller, Option<String>),
     Consult(Caller, Box<Consultation>),
@@ -405,6 +413,7 @@ impl CoordinatorOp {
             | Self::Heartbeat(caller, _)
             | Self::Members { caller, .. }
             | Self::Describe(caller, _)
+            | Self::Census { caller, .. }
             | Self::Producers(caller, _)
             | Self::Consult(caller, _)
             | Self::Relay { caller, .. } => Some(caller),
@@ -554,6 +563,7 @@ pub(crate) enum Answer {
     Locked(Vec<QueueKey>),
     Members(Vec<Arc<str>>),
     Described(Box<Description>),
+    Report(Box<crate::operator::Report>),
     Figures(Box<Figures>),
     Reset(Vec<Shift>),
     Producers(Vec<Producer>),

@@ -20,6 +20,7 @@ use crate::disk::DiskError;
 use crate::fronts::Front;
 use crate::mail::{FIRST_WORKER, Letter, Mail, Post};
 use crate::operation::Life;
+use crate::operator;
 use crate::probe::{Bug, Mark};
 use crate::shard::{Opening, Reopening, Shard};
 use crate::store::{Boot, Disk, Finished, Identity, NodeId, Task, Written};
@@ -80,6 +81,7 @@ impl Worker {
             broker_names: config.broker_names().collect(),
             unsent_bytes: 0,
             filters: Default::default(),
+            meters: Default::default(),
             post: Post::new(id, config.workers),
             disk: Disk::default(),
             started_config: config.clone(),
@@ -146,6 +148,10 @@ impl Worker {
                 }
             }
             Input::Mail(mail) => self.receive(mail),
+            Input::Operator { ticket, request } => {
+                let is_serving = matches!(self.phase, Phase::Serving | Phase::Leaving(_));
+                self.outputs.extend(operator::take(ticket, *request, is_serving, cx));
+            }
             Input::Stop => self.begin_stop(),
         }
         // While what they point to is still in the processor's cache.
@@ -282,6 +288,7 @@ impl Worker {
             Letter::Shard(number, op) => self.route_to_shard(number, op),
             Letter::Answer { slot, result } => match &mut self.cluster {
                 Some(cluster) if is_forwarded(slot) => cluster.answer(slot, Some(result), cx),
+                _ if operator::owns(slot) => self.outputs.push_back(operator::output(slot, result)),
                 _ => self.front.answered(slot, result, cx),
             },
             Letter::Coordinator(op) => self.route(Request::Coordinator(op), None),

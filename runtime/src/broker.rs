@@ -16,7 +16,7 @@ use crate::doorbell::Doorbell;
 use crate::driver::{self, Wiring};
 use crate::host::{self, Descriptors};
 use crate::mailbox::{Outbox, mailbox};
-use crate::{Error, Runtime, Tls};
+use crate::{Door, Error, Runtime, Tls};
 
 /// A letter is a whole turn's mail, so a worker that is this far behind should slow the others.
 const MAILBOX_LETTERS: usize = 256;
@@ -92,6 +92,7 @@ pub struct Broker {
     directory: Arc<Directory>,
     control: Arc<Control>,
     stop: Order,
+    door: Door,
     recovered: mpsc::Receiver<StoreSummary>,
     summary: Option<StoreSummary>,
     threads: Vec<JoinHandle<Result<(), Error>>>,
@@ -114,6 +115,7 @@ impl Broker {
         let bells: Vec<Arc<Doorbell>> = (0..workers).map(|_| Arc::default()).collect();
         let (addresses, inboxes): (Vec<_>, Vec<_>) =
             bells.iter().map(|bell| mailbox(MAILBOX_LETTERS, bell.waker(None))).unzip();
+        let addresses: Arc<[_]> = addresses.into();
         let (interrupt, interrupts) = acceptor::interrupt().map_err(Error::Start)?;
         let wakers = bells.iter().map(|bell| bell.waker(None)).chain([interrupt.clone()]);
         let (announce, recovered) = mpsc::channel();
@@ -129,6 +131,7 @@ impl Broker {
             pinned_cores: cores_to_pin(workers, pin_threads),
             directory,
             control: Arc::new(Control::new(wakers.collect())),
+            door: Door(addresses.clone()),
             recovered,
             summary: None,
             threads: Vec::new(),
@@ -190,6 +193,11 @@ impl Broker {
     /// A handle with which any thread can stop the broker.
     pub fn stopper(&self) -> Stopper {
         Stopper(self.control.clone(), self.stop)
+    }
+
+    /// A handle with which any thread can put operators' requests to the broker.
+    pub fn door(&self) -> Door {
+        self.door.clone()
     }
 
     /// Where the name server listens: the address to give to clients.

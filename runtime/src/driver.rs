@@ -8,6 +8,7 @@ use std::sync::{Arc, mpsc};
 use std::task::{Context, Poll};
 use std::time::Instant;
 
+use gantry_core::operator::Request;
 use gantry_core::{Config, Fatal, Input, Mail, Output, StoreSummary, Worker, WorkerId};
 
 use self::clock::{Alarm, Clock};
@@ -16,6 +17,7 @@ use crate::acceptor::Accepted;
 use crate::control::{Control, Order};
 use crate::dialer::Dialer;
 use crate::disk::{Backend, Directory, Disk};
+use crate::door::Reply;
 use crate::doorbell::Doorbell;
 use crate::mailbox::{Inbox, Outbox};
 use crate::{Error, Runtime, Tls};
@@ -32,6 +34,7 @@ const BUSY_SOCKETS: usize = 4;
 pub(crate) enum Letter {
     Mail(Mail),
     Connection(Accepted),
+    Operator(Box<Request>, Reply),
 }
 
 /// What ties a worker to the rest of its broker.
@@ -97,6 +100,8 @@ struct Driver<R: Runtime> {
     outbox: Outbox<Letter>,
     mail_delivered: bool,
     ready: Option<mpsc::Sender<StoreSummary>>,
+    /// Who waits for the answer to an operator's request, by its ticket.
+    replies: slab::Slab<Reply>,
     told_to_stop: bool,
     stopped: Option<Result<(), Fatal>>,
     /// Inputs that the core has yet to see. Like the next two, kept for its capacity.
@@ -135,6 +140,7 @@ impl<R: Runtime> Driver<R> {
             outbox,
             mail_delivered: true,
             ready,
+            replies: slab::Slab::new(),
             told_to_stop: false,
             stopped: None,
             inputs: Vec::new(),
@@ -169,6 +175,10 @@ impl<R: Runtime> Driver<R> {
         for letter in self.letters.drain(..) {
             match letter {
                 Letter::Mail(mail) => self.inputs.push(Input::Mail(mail)),
+                Letter::Operator(request, reply) => {
+                    let ticket = self.replies.insert(reply) as u32;
+                    self.inputs.push(Input::Operator { ticket, request });
+                }
                 Letter::Connection(_) if self.control.order() >= Order::Stop => {}
                 Letter::Connection(accepted) => {
                     self.inputs.extend(self.connections.open(accepted, R::adopt));
@@ -230,6 +240,9 @@ impl<R: Runtime> Driver<R> {
                 self.disk.start(ticket, op);
             }
             Output::Mail { to, mail } => self.outbox.post(to.0.into(), Letter::Mail(mail)),
+            Output::Operator { ticket, result } => {
+                self.replies.remove(ticket as usize)(result.map(|report| *report))
+            }
             Output::Ready(summary) => {
                 if let Some(ready) = self.ready.take() {
                     // Nobody listens if the broker failed to start its last thread.

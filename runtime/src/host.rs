@@ -8,6 +8,9 @@ const MAX_OPEN_FILES: usize = 256;
 /// A worker's executor, rings and wake-up channels, and the files of its operations in flight.
 const DESCRIPTORS_PER_WORKER: usize = 64;
 
+/// What the rest of the process may hold, such as the console's 64 connections.
+const DESCRIPTORS_ELSEWHERE: usize = 72;
+
 /// How the process's descriptors are shared out, so that a flood of connections cannot leave the
 /// store unable to open its next segment.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -31,7 +34,8 @@ impl Descriptors {
 
     fn share(limit: usize, workers: u16) -> Self {
         let files = (limit / 8).clamp(1, MAX_OPEN_FILES);
-        let reserved = files + DESCRIPTORS_PER_WORKER * usize::from(workers);
+        let reserved =
+            files + DESCRIPTORS_PER_WORKER * usize::from(workers) + DESCRIPTORS_ELSEWHERE;
         Self { files, connections: limit - reserved.min(limit - limit / 4) }
     }
 }
@@ -64,8 +68,8 @@ mod tests {
 
     #[test]
     fn connections_never_get_the_stores_descriptors() {
-        assert_eq!(Descriptors::share(1024, 2), Descriptors { files: 128, connections: 768 });
-        assert_eq!(Descriptors::share(65_536, 2), Descriptors { files: 256, connections: 65_152 });
+        assert_eq!(Descriptors::share(1024, 2), Descriptors { files: 128, connections: 696 });
+        assert_eq!(Descriptors::share(65_536, 2), Descriptors { files: 256, connections: 65_080 });
         assert_eq!(Descriptors::share(64, 2), Descriptors { files: 8, connections: 16 });
     }
 }

@@ -9,6 +9,7 @@ mod broker;
 mod control;
 mod dialer;
 pub mod disk;
+mod door;
 mod doorbell;
 mod driver;
 mod error;
@@ -18,6 +19,7 @@ mod runtime;
 pub mod tls;
 
 pub use broker::{Broker, GrpcPort, Options, Stopper};
+pub use door::Door;
 pub use error::Error;
 pub use runtime::{Runtime, Socket};
 pub use tls::Tls;

@@ -1,6 +1,6 @@
 //! `gantry consume`: a topic's messages on standard output.
 
-mod show;
+pub(crate) mod show;
 
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;

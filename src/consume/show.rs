@@ -46,7 +46,7 @@ impl Style {
 }
 
 /// Backslashes stay as they are, so that JSON can be piped on.
-fn append_harmless(bytes: &[u8], out: &mut Vec<u8>) {
+pub(crate) fn append_harmless(bytes: &[u8], out: &mut Vec<u8>) {
     for chunk in bytes.utf8_chunks() {
         let mut text = chunk.valid();
         while let Some((at, character)) = text.char_indices().find(|&(_, it)| steers_display(it)) {
@@ -60,7 +60,7 @@ fn append_harmless(bytes: &[u8], out: &mut Vec<u8>) {
 }
 
 /// Controls, line separators, and what changes the direction of the text that follows.
-fn steers_display(character: char) -> bool {
+pub(crate) fn steers_display(character: char) -> bool {
     character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 

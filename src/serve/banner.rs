@@ -27,6 +27,7 @@ pub(super) fn render(
         ("gRPC", grpc(settings, broker)),
         ("access", access(config).into()),
         ("tls", encryption(tls)),
+        ("console", console(config, name_server, tls)),
         ("runtime", format!("{}, {}", settings.runtime, threads(config, broker))),
         ("disk", disk(engine, broker)),
         ("flush", flush(config.flush).into()),
@@ -93,6 +94,11 @@ fn grpc(settings: &Settings, broker: &Broker) -> String {
         (Some(address), _) => address.to_string(),
         (None, _) => "off".into(),
     }
+}
+
+fn console(config: &Config, mut address: std::net::SocketAddr, tls: &Tls) -> String {
+    address.set_port(config.http_port.unwrap_or_default());
+    format!("{}://{address}", if tls.is_required() { "https" } else { "http" })
 }
 
 fn threads(config: &Config, broker: &Broker) -> String {

@@ -160,3 +160,16 @@ pub(super) fn one_of<T: Display + Copy, const N: usize>(
         choices.into_iter().find(named).ok_or_else(expected)
     }
 }
+
+/// Host names, joined by commas.
+pub(super) fn host_names(text: &str) -> Result<Vec<String>, String> {
+    let names = text.split([',', ' ']).map(str::trim).filter(|name| !name.is_empty());
+    let check = |name: &str| match name
+        .chars()
+        .all(|it| it.is_ascii_alphanumeric() || "-_.".contains(it))
+    {
+        true => Ok(name.into()),
+        false => Err(format!("{name:?} is not a host's name alone, such as mq.example.com")),
+    };
+    names.map(check).collect()
+}

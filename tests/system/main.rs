@@ -14,6 +14,7 @@ mod delivery;
 mod full_disk;
 mod grpc;
 mod harness;
+mod operations;
 mod resources;
 mod rust_client;
 mod starting;

@@ -30,22 +30,29 @@ pub(crate) fn system_topics<'a>() -> impl Iterator<Item = &'a str> {
     RESERVED_TOPICS.into_iter().chain(["BenchmarkTest", "RMQ_SYS_TRACE_TOPIC"])
 }
 
-pub(crate) fn retry_topic(group: &str) -> String {
+/// The topic through which a group's failed messages return.
+pub fn retry_topic(group: &str) -> String {
     format!("{RETRY_PREFIX}{group}")
 }
 
-pub(crate) fn dead_letter_topic(group: &str) -> String {
+/// The topic of the messages that a group has given up on.
+pub fn dead_letter_topic(group: &str) -> String {
     format!("{DEAD_LETTER_PREFIX}{group}")
 }
 
 /// The group whose retry topic this is.
-pub(crate) fn retried_group(topic: &str) -> Option<&str> {
+pub fn retried_group(topic: &str) -> Option<&str> {
     topic.strip_prefix(RETRY_PREFIX)
 }
 
 /// The group whose retries or dead letters a topic holds.
 pub(crate) fn owning_group(topic: &str) -> Option<&str> {
-    retried_group(topic).or_else(|| topic.strip_prefix(DEAD_LETTER_PREFIX))
+    retried_group(topic).or_else(|| dead_letter_group(topic))
+}
+
+/// The group whose dead letters this topic has.
+pub fn dead_letter_group(topic: &str) -> Option<&str> {
+    topic.strip_prefix(DEAD_LETTER_PREFIX)
 }
 
 pub(crate) fn is_dead_letter_topic(topic: &str) -> bool {

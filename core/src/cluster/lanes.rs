@@ -79,6 +79,9 @@ impl Request {
     /// Whether it does no harm to carry it out twice.
     fn may_repeat(&self) -> bool {
         use {CoordinatorOp as C, ShardOp as S};
+        if let Self::Shard(_, S::Query(_, query)) = self {
+            return query.may_repeat();
+        }
         matches!(
             self,
             Self::Shard(
@@ -102,6 +105,7 @@ impl Request {
                     | C::Members { .. }
                     | C::Describe(..)
                     | C::Producers(..)
+                    | C::Census { .. }
                     | C::Edit(..)
             )
         ) || Bug::ResendSends.is_planted()

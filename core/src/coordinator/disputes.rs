@@ -151,15 +151,28 @@ impl<'a> Factions<'a> {
             .collect()
     }
 
-    /// What an operator should put right, as sentences.
-    pub(super) fn findings(&self) -> Vec<String> {
+    /// Each faction's client ids.
+    pub(super) fn client_ids(&self) -> Vec<Vec<String>> {
+        let ids = |faction: &Faction| {
+            let ids: BTreeSet<_> = faction.members.iter().map(|(_, client)| &client.id).collect();
+            ids.into_iter().map(ToString::to_string).collect()
+        };
+        self.0.iter().map(ids).collect()
+    }
+
+    /// Each client id that several processes use, with their addresses.
+    pub(super) fn shared_ids(&self) -> impl Iterator<Item = (&Arc<str>, Vec<String>)> {
         let mut addresses = BTreeMap::<_, Vec<String>>::new();
         let members = self.0.iter().flat_map(|faction| &faction.members);
         for (_, client) in at_one_door(members, |(_, client)| client) {
             addresses.entry(&client.id).or_default().push(client.address.to_string());
         }
-        let shared = addresses.into_iter().filter(|(_, addresses)| addresses.len() > 1);
-        let shared = shared.map(|(id, addresses)| {
+        addresses.into_iter().filter(|(_, addresses)| addresses.len() > 1)
+    }
+
+    /// What an operator should put right, as sentences.
+    pub(super) fn findings(&self) -> Vec<String> {
+        let shared = self.shared_ids().map(|(id, addresses)| {
             format!(
                 "the client id {} is used from {}; they take the same queues, so give each its own instance name",
                 Quoted(id),

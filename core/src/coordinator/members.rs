@@ -1,6 +1,8 @@
 //! Who is in each consumer group, and telling them when that changes. Membership belongs to a
 //! connection, so it is not logged.
 
+mod census;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -41,6 +43,8 @@ pub(super) struct Members {
     disputes: BTreeMap<GroupId, Arc<Disputes>>,
     /// False while a new coordinator knows only some members. Workers keep what the last one said.
     is_publishing: bool,
+    /// For each group that has had a member.
+    churn: BTreeMap<GroupId, census::Churn>,
     sweep_at: Moment,
     grace_until: Moment,
     /// Who waits for an empty group to get a member.
@@ -71,6 +75,7 @@ impl Members {
             changed: BTreeSet::new(),
             disputes: BTreeMap::new(),
             is_publishing,
+            churn: BTreeMap::new(),
             sweep_at: now,
             grace_until: now + RESTART_GRACE,
             asking: Vec::new(),
@@ -105,7 +110,11 @@ impl Members {
         else {
             return;
         };
-        members.remove(&peer);
+        let left = members.remove(&peer).expect("it is a member").client;
+        // A client has a connection to each broker name, and leaves with the last.
+        if members.values().all(|member| member.client.id != left.id) {
+            self.churn.entry(group).or_default().note_departure(cx.now.wall_ms, left.id.clone());
+        }
         if members.is_empty() {
             self.groups.remove(&group);
         }
@@ -176,6 +185,7 @@ impl Members {
         let now = cx.now.monotonic;
         if self.sweep_at <= now {
             self.sweep_at = now + SWEEP_INTERVAL;
+            self.churn.retain(|group, _| cx.catalog.group_by_id(*group).is_some());
             let all = self
                 .groups
                 .iter()
@@ -226,6 +236,7 @@ impl Members {
             }
         }
         if self.changed.insert(group) {
+            self.churn.entry(group).or_default().rebalances += 1;
             self.notices.insert((cx.now.monotonic + COALESCE, group));
         }
     }

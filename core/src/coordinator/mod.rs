@@ -136,6 +136,10 @@ impl Coordinator {
             CoordinatorOp::Reposition { group, topic, offsets } => {
                 self.reposition(group, topic, &offsets, cx)
             }
+            CoordinatorOp::Census { caller, group, from } => {
+                let census = self.members.census(group.as_deref(), from, cx);
+                cx.post.answer(caller, Ok(census))
+            }
             CoordinatorOp::FindProducer { producer_group, shard, locator } => {
                 let producer = self
                     .roles

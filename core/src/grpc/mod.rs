@@ -106,6 +106,9 @@ impl Front {
         cx: &mut Context,
     ) {
         let (id, awaits) = self.desk.finish(slot);
+        if let Awaits::Send { began, .. } = awaits {
+            cx.meters.note_send(began, cx.now.monotonic, result.is_ok());
+        }
         let was_send = matches!(awaits, Awaits::Send { .. });
         match (self.exchange(id, cx), awaits, result) {
             (Some(mut exchange), awaits, result) => exchange.answered(awaits, result),

@@ -78,6 +78,7 @@ pub(super) enum Awaits {
     /// With the telemetry stream.
     Settings(u32, Box<Settings>),
     Send {
+        began: crate::Moment,
         part: Part,
         awaited: Awaited,
         _held: Share,

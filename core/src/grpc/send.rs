@@ -67,6 +67,15 @@ impl Exchange<'_> {
     pub(super) fn check_send(
         &mut self,
         _: &Call,
+        request: SendRequest,
+    ) -> Result<SmallVec<[Checked; 1]>, Halt> {
+        let checked = self.check_messages(request);
+        self.cx.meters.send_errors += u64::from(matches!(checked, Err(Halt::Refuse(_))));
+        checked
+    }
+
+    fn check_messages(
+        &mut self,
         SendRequest { messages }: SendRequest,
     ) -> Result<SmallVec<[Checked; 1]>, Halt> {
         let limit = self.cx.config.sizes.pending_send_bytes;
@@ -116,8 +125,8 @@ impl Exchange<'_> {
             let Draft { body, properties, .. } = &append.messages[0];
             let _held =
                 self.desk.sends.share(body.len() + properties.len() + MESSAGE_OVERHEAD_BYTES);
-            let caller =
-                self.caller(Awaits::Send { part: Part { gathering, entry }, awaited, _held });
+            let (began, part) = (self.cx.now.monotonic, Part { gathering, entry });
+            let caller = self.caller(Awaits::Send { began, part, awaited, _held });
             self.cx.post.ask_shard(shard, ShardOp::Append(Origin::Client(caller), append));
         }
         if self.desk.is_overloaded(self.cx) && !self.connection.is_held_back {

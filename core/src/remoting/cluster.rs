@@ -15,7 +15,9 @@ impl Exchange<'_> {
     /// from the nodes that can serve them, whereas a broker's requests wait for their leader anyway.
     #[inline]
     pub(super) fn is_in_touch(&mut self) -> bool {
-        if !self.cx.shape.is_cluster() || self.frame.head.code == request::CLUSTER_STATUS {
+        let is_about_node =
+            matches!(self.frame.head.code, request::CLUSTER_STATUS | request::HTTP_PORT);
+        if !self.cx.shape.is_cluster() || is_about_node {
             return true;
         }
         let view = &self.cx.cluster;

@@ -10,6 +10,7 @@ use super::pending::{Awaits, Requests};
 use crate::catalog::{GroupId, Topic, names};
 use crate::context::Context;
 use crate::operation::{Caller, CoordinatorOp, Edit, Peer, Refusal, Role};
+use crate::wire::code::request;
 use crate::wire::{BadField, Frame};
 
 /// What a connection waits for before its next request is taken.
@@ -77,6 +78,8 @@ impl Exchange<'_> {
         match handled {
             Ok(()) => {}
             Err(Halt::Refuse(refusal)) => {
+                let sends = [request::SEND, request::SEND_SHORT, request::SEND_BATCH];
+                self.cx.meters.send_errors += u64::from(sends.contains(&self.frame.head.code));
                 self.connection.refuse(self.frame.head, &refusal, self.requests.stopping)
             }
             Err(Halt::Stall(stall)) => return Some(stall),

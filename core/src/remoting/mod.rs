@@ -212,6 +212,9 @@ impl Front {
         cx: &mut Context,
     ) {
         let Some((pending, result)) = self.requests.finish(slot, result) else { return };
+        if let Some(began) = pending.send_began() {
+            cx.meters.note_send(began, cx.now.monotonic, result.is_ok());
+        }
         let id = pending.connection;
         let Some(connection) = self.connections.get_mut(&id) else { return };
         if pending.reply(result, connection, self.requests.stopping, cx) {

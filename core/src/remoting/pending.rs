@@ -50,6 +50,7 @@ pub(super) enum Awaits {
     /// The answer says all that the reply needs.
     Reply,
     Send {
+        began: crate::Moment,
         bytes: usize,
         unique_key: UniqueKey,
         recall: Option<Box<Handle>>,
@@ -155,6 +156,12 @@ impl Requests {
 }
 
 impl Pending {
+    /// When it was taken, if it is a send.
+    #[inline]
+    pub(super) fn send_began(&self) -> Option<crate::Moment> {
+        if let Awaits::Send { began, .. } = self.awaits { Some(began) } else { None }
+    }
+
     /// Writes the reply, and tells whether that ends the connection's stall.
     #[inline]
     pub(super) fn reply(

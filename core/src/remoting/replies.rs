@@ -60,6 +60,7 @@ impl Connection {
             Answer::Done | Answer::Locked(_) => Vec::new(),
             Answer::Figures(_)
             | Answer::Reset(_)
+            | Answer::Report(_)
             | Answer::Appended(_)
             | Answer::Pulled(_)
             | Answer::Popped(_)

@@ -66,6 +66,12 @@ impl Exchange<'_> {
         self.succeed(&json)
     }
 
+    /// Replies with the number as text, so that tools need to be told of the name server alone.
+    pub(super) fn http_port(&mut self) -> Handled {
+        let none = || Refusal::Unsupported("this broker serves no HTTP API".into());
+        self.succeed(self.cx.config.http_port.ok_or_else(none)?.to_string().as_bytes())
+    }
+
     pub(super) fn list_topics(&mut self) -> Handled {
         let foreign = self.cx.cluster.other_sets.iter().flat_map(|set| set.topic_names());
         let topics: crate::Set<_> = self.cx.catalog.topic_names().chain(foreign).collect();

@@ -114,7 +114,8 @@ impl<'a> Exchange<'a> {
             self.introduce(role);
         }
         let bytes = self.bytes.len() + messages.len() * MESSAGE_OVERHEAD_BYTES;
-        let caller = self.caller(Awaits::Send { bytes, unique_key, recall });
+        let began = self.cx.now.monotonic;
+        let caller = self.caller(Awaits::Send { began, bytes, unique_key, recall });
         let Header { sys_flag, reconsume_times, born_ms, .. } = header;
         let (sys_flag, born_host) = (sys_flag & sys_flag::OF_THE_BODY, self.connection.peer);
         let append =
@@ -150,6 +151,7 @@ impl<'a> Exchange<'a> {
         };
         let (client, reply) = (String::from_utf8_lossy(client).into(), reply.to_bytes());
         let caller = self.caller(Awaits::Send {
+            began: self.cx.now.monotonic,
             bytes: reply.len(),
             unique_key: UniqueKey::new(),
             recall: None,

@@ -100,6 +100,7 @@ requests! {
     NameServer, ROUTE => route, [Anyone];
     // Served only if the broker tells it to such a name server anyway.
     NameServer, REGISTRATION => registration, [Anyone];
+    NameServer, HTTP_PORT => http_port, [Anyone];
     NameServer, CLUSTER_INFO => cluster_info, [User];
     NameServer, CLUSTER_STATUS => cluster_status, [Cluster(Get)];
     NameServer, ADD_NODE | REMOVE_NODE => edit_cluster, [Administrator];

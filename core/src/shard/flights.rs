@@ -37,7 +37,10 @@ impl Shard {
                 Err(Refusal::NotPopped(format!("the group has not popped offset {offset}"))),
             );
         }
-        offsets.retain(|offset| popping.is_some_and(|popping| popping.out.contains_key(offset)));
+        offsets.retain(|offset| {
+            let flight = popping.and_then(|popping| popping.out.get(offset));
+            flight.inspect(|it| self.watch.acknowledged(group, cx.now.wall_ms - it.token)).is_some()
+        });
         if !offsets.is_empty() {
             let settled = Control::Post(Posting::Settled { group, queue, offsets });
             if Bug::ForgetAcks.is_planted() {
@@ -45,6 +48,8 @@ impl Shard {
             } else {
                 self.log_control(&settled, cx)
             }
+            let floor = self.decided.pops[&(group, queue)].floor();
+            self.watch.reached((group, queue), floor, &self.applied.archive, cx.now.monotonic);
         }
         self.answer_after_commit(caller, Answer::Done, cx);
     }
@@ -100,7 +105,7 @@ impl Shard {
                 return cx.post.answer(caller, Err(Refusal::Unavailable(problem)));
             }
             let reason = "its consumer gave it up".into();
-            self.bury(Move { group, queue, offset, deliveries, reason }, cx);
+            self.bury(Move { group, queue, offset, deliveries, reason, is_redrive: false }, cx);
         }
         self.answer_after_commit(caller, Answer::Done, cx);
     }

@@ -44,12 +44,17 @@ impl Shard {
             return false;
         }
         self.log_watersheds(topic, cx);
-        let mut made_it = topic.growths.iter().filter(|growth| growth.old_queues <= queue.id);
-        let is_withheld = made_it.any(|growth| !self.has_drained(group, topic, *growth));
+        let is_withheld = self.awaits_drain(group, topic, queue.id);
         if is_withheld {
             Mark::NewQueueWithheld.hit();
         }
         is_withheld && !Bug::OpenNewQueuesEarly.is_planted()
+    }
+
+    /// The same by what is logged so far.
+    pub(super) fn awaits_drain(&self, group: GroupId, topic: &Topic, queue: u16) -> bool {
+        let mut made_it = topic.growths.iter().filter(|growth| growth.old_queues <= queue);
+        made_it.any(|growth| !self.has_drained(group, topic, *growth))
     }
 
     /// Starts the wait for producers after a growth, and ends it when it is over.

@@ -8,6 +8,7 @@ use super::held::Held;
 use super::lookup::{Inspecting, Searching};
 use super::pop::Popper;
 use super::pull::Puller;
+use super::queries::Querying;
 use super::reading::Reading;
 use super::resets::Resetting;
 use super::survey::Surveying;
@@ -43,6 +44,7 @@ pub(super) enum Job {
     Move(u64, Reading),
     Survey(Caller, Box<Surveying>),
     Reset(Caller, Resetting),
+    Query(Caller, Querying),
 }
 
 /// Why a message is read by its locator.
@@ -82,6 +84,7 @@ impl Job {
             | Self::Search(caller, _)
             | Self::Survey(caller, _)
             | Self::Reset(caller, _)
+            | Self::Query(caller, _)
             | Self::Load(
                 _,
                 _,
@@ -197,6 +200,9 @@ impl Shard {
                 (*caller, surveying.poll(archive, &mut cx.reader(waiter)).map(Next::Answer).map(Ok))
             }
             Job::Reset(caller, resetting) => (*caller, self.poll_reset(resetting, waiter, cx)),
+            Job::Query(caller, querying) => {
+                (*caller, self.poll_query(querying, waiter, cx).map_ok(Next::Answer))
+            }
             Job::Load(locator, load, purpose) => {
                 let record = load.poll(archive, &mut cx.reader(waiter));
                 return record.map(|record| {

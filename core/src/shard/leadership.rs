@@ -133,6 +133,7 @@ impl Shard {
         self.applied.archive.rewind_timers();
         self.leases = Leases::resume(&self.applied.state, cx.now.monotonic);
         self.decided = self.applied.state.ledger.clone();
+        self.watch = Default::default();
         self.clock =
             Clock::resume(&self.applied, self.heard_clock.reading(cx.now.monotonic), cx.now);
         if !Bug::KeepOldSchedule.is_planted() {

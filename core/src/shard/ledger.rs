@@ -10,12 +10,14 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::growth::Watershed;
+use super::marks::Marks;
 use super::popping::{Flight, Popping};
 use super::resets::Fence;
 use super::state::Control;
 use crate::catalog::{GroupId, TopicId};
 use crate::lane::LaneKey;
 use crate::operation::Receipt;
+use crate::operator::Handling;
 use crate::store::QueueKey;
 use crate::{Map, Set};
 
@@ -81,6 +83,21 @@ pub(super) enum Posting {
         queue: QueueKey,
     },
     Grown(TopicId, Watershed),
+    /// An operator has dealt with a dead letter. Marks before `kept_from` are of no more use.
+    Handled {
+        queue: QueueKey,
+        offset: u64,
+        handling: Handling,
+        kept_from: u64,
+    },
+    /// An operator has moved a group.
+    Reset {
+        group: GroupId,
+        queue: QueueKey,
+        from: u64,
+        to: u64,
+        kept_from: u64,
+    },
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -119,6 +136,9 @@ pub(super) struct Move {
     pub(super) offset: u64,
     pub(super) deliveries: u32,
     pub(super) reason: Arc<str>,
+    /// It is a dead letter already, and is to go to the retry topic.
+    #[serde(default)]
+    pub(super) is_redrive: bool,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -140,6 +160,12 @@ pub(super) struct Ledger {
     /// By how many queues the topic had before.
     #[serde(default)]
     pub(super) watersheds: Map<(TopicId, u16), Watershed>,
+    /// What has been done with dead letters.
+    #[serde(default)]
+    pub(super) handled: Map<QueueKey, Marks<Handling>>,
+    /// What resets have moved groups over: true if forwards, and false if back.
+    #[serde(default)]
+    pub(super) skipped: Map<(GroupId, QueueKey), Marks<bool>>,
 }
 
 impl Ledger {
@@ -173,12 +199,15 @@ impl Ledger {
             }
             Control::DropTopic(topic) => {
                 self.watersheds.retain(|(grown, _), _| grown != topic);
+                self.handled.retain(|queue, _| queue.topic != *topic);
+                self.skipped.retain(|(_, queue), _| queue.topic != *topic);
                 self.halves.retain(|_, half| half.topic != *topic);
                 self.pops.retain(|(_, queue), _| queue.topic != *topic);
                 self.outbox.retain(|_, moving| moving.queue.topic != *topic);
             }
             Control::DropGroup(group) => {
                 self.pops.retain(|(owner, _), _| owner != group);
+                self.skipped.retain(|(owner, _), _| owner != group);
                 self.outbox.retain(|_, moving| moving.group != *group);
             }
             _ => {}
@@ -217,6 +246,16 @@ impl Ledger {
             Posting::Unfenced { group, queue } => _ = self.fences.swap_remove(&(*group, *queue)),
             Posting::Grown(topic, watershed) => {
                 self.watersheds.insert((*topic, watershed.old_queues()), watershed.clone());
+            }
+            Posting::Handled { queue, offset, handling, kept_from } => {
+                let marks = self.handled.entry(*queue).or_default();
+                marks.set(*offset..offset + 1, *handling);
+                marks.clear(0..*kept_from);
+            }
+            Posting::Reset { group, queue, from, to, kept_from } => {
+                let marks = self.skipped.entry((*group, *queue)).or_default();
+                marks.set(*from.min(to)..*from.max(to), from < to);
+                marks.clear(0..*kept_from);
             }
             Posting::Sent(sent) => self.remember(sent),
             Posting::MoveQueued(moving) => {

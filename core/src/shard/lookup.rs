@@ -94,19 +94,53 @@ pub(super) struct Searching {
     /// later is shown as it was then, since its copy is not among the candidates.
     began: Option<(u64, TimerKey)>,
     fetch: Option<Fetch>,
+    /// There may be more candidates than were fetched.
+    pub(super) is_cut: bool,
 }
 
 impl Searching {
     pub(super) fn new(search: Box<Search>) -> Self {
-        let candidates = MIN_CANDIDATES.max(CANDIDATES_PER_MESSAGE * search.max_messages);
         let keys = KeySearch::new(
             search.topic,
             key_hash(search.key.as_bytes()),
             search.times_ms.clone(),
-            candidates,
+            max_candidates(&search),
         );
-        Self { search, keys, began: None, fetch: None }
+        Self { search, keys, began: None, fetch: None, is_cut: false }
     }
+
+    /// The newest records that may have the key, in whatever state.
+    pub(super) fn poll(
+        &mut self,
+        archive: &mut Archive,
+        reader: &mut Reader,
+    ) -> Poll<Result<Vec<Bytes>, Unreadable>> {
+        loop {
+            if let Some(fetch) = &mut self.fetch {
+                let records = ready!(fetch.poll(archive));
+                self.fetch = None;
+                if !records.contains(&Err(Unreadable::Moved)) {
+                    return Poll::Ready(records.into_iter().collect());
+                }
+            }
+            self.began.take_if(|(epoch, _)| *epoch != archive.epoch());
+            self.began.get_or_insert((archive.epoch(), archive.fired()));
+            let mut spans = ready!(self.keys.poll(archive, reader))?;
+            let mut bytes = 0;
+            let fitting = spans.iter().take_while(|span| {
+                bytes += u64::from(span.len);
+                bytes <= MAX_SEARCH_BYTES
+            });
+            let fitting = fitting.count().max(1);
+            self.is_cut = fitting < spans.len() || spans.len() == max_candidates(&self.search);
+            spans.truncate(fitting);
+            self.fetch = Some(archive.fetch(spans, reader));
+        }
+    }
+}
+
+fn max_candidates(search: &Search) -> usize {
+    MIN_CANDIDATES.max(CANDIDATES_PER_MESSAGE * search.max_messages)
 }
 
 impl Shard {
@@ -116,26 +150,7 @@ impl Shard {
         waiter: Waiter,
         cx: &mut Context,
     ) -> Poll<Result<Answer, Refusal>> {
-        let archive = &mut self.applied.archive;
-        let records = loop {
-            if let Some(fetch) = &mut searching.fetch {
-                let records = ready!(fetch.poll(archive));
-                searching.fetch = None;
-                if !records.contains(&Err(Unreadable::Moved)) {
-                    break records;
-                }
-            }
-            searching.began.take_if(|(epoch, _)| *epoch != archive.epoch());
-            searching.began.get_or_insert((archive.epoch(), archive.fired()));
-            let mut spans = ready!(searching.keys.poll(archive, &mut cx.reader(waiter)))?;
-            let mut bytes = 0;
-            let fitting = spans.iter().take_while(|span| {
-                bytes += u64::from(span.len);
-                bytes <= MAX_SEARCH_BYTES
-            });
-            spans.truncate(fitting.count().max(1));
-            searching.fetch = Some(archive.fetch(spans, &mut cx.reader(waiter)));
-        };
+        let records = ready!(searching.poll(&mut self.applied.archive, &mut cx.reader(waiter)))?;
         let (search, fired) = (&searching.search, searching.began.unwrap_or_default().1);
         let is_found = |record: &Bytes| {
             let stored = Stored::read(record);
@@ -146,7 +161,6 @@ impl Shard {
                     .keys()
                     .any(|key| key == search.key.as_bytes())
         };
-        let records: Vec<Bytes> = records.into_iter().collect::<Result<_, _>>()?;
         let messages: Vec<_> = records
             .into_iter()
             .filter(is_found)

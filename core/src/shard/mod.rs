@@ -13,6 +13,7 @@ mod leadership;
 mod ledger;
 mod locks;
 mod lookup;
+mod marks;
 mod meters;
 mod offsets;
 mod opening;
@@ -20,6 +21,7 @@ mod peers;
 mod pop;
 mod popping;
 mod pull;
+mod queries;
 mod reading;
 mod regroup;
 mod resets;
@@ -29,6 +31,7 @@ mod scheduler;
 mod state;
 mod survey;
 mod transactions;
+mod watch;
 
 use std::collections::VecDeque;
 
@@ -93,6 +96,7 @@ pub(crate) struct Shard {
     retention: Retention,
     meters: meters::Meters,
     resets: resets::Resets,
+    watch: watch::Watch,
     reported: Option<Usage>,
     /// Reused by each apply.
     effects: Effects,
@@ -132,6 +136,7 @@ impl Shard {
             retention: Retention::default(),
             meters: meters::Meters::new(cx.now.wall_ms),
             resets: resets::Resets::default(),
+            watch: watch::Watch::default(),
             reported: None,
             effects: Effects::default(),
             applied,
@@ -203,6 +208,7 @@ impl Shard {
             ShardOp::Hand { caller, locator, consultation } => {
                 self.load(locator, Purpose::Hand(caller, consultation), cx)
             }
+            ShardOp::Query(caller, query) => self.query(caller, *query, cx),
             ShardOp::Release(peer) => self.release_held(peer, cx),
         }
     }
@@ -402,6 +408,7 @@ impl Shard {
         self.staged.retain(|(_, queue)| queue.topic != topic);
         self.leases.retain(|(_, queue)| queue.topic != topic);
         self.meters.drop_topic(topic);
+        self.watch.forget_topic(topic);
         self.wake_topic(topic, cx);
     }
 
@@ -411,6 +418,7 @@ impl Shard {
         self.staged.retain(|(owner, _)| *owner != group);
         self.leases.retain(|(owner, _)| *owner != group);
         self.meters.drop_group(group);
+        self.watch.forget_group(group);
     }
 
     fn log_control(&mut self, control: &Control, cx: &Context) {

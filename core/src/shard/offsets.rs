@@ -89,6 +89,7 @@ impl Shard {
             let refusal = Refusal::Unavailable("the group is being reset in this queue".into());
             return caller.into_iter().for_each(|it| cx.post.answer(it, Err(refusal.clone())));
         }
+        self.watch.reached((group, queue), offset, &self.applied.archive, cx.now.monotonic);
         if self.looks_dead(group, queue, cx) || self.offset(group, queue) != Some(offset) {
             self.staged.unlogged.insert((group, queue), offset);
             self.staged.log_at.get_or_insert(cx.now.monotonic + LOG_WITHIN);

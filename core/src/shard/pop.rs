@@ -267,7 +267,7 @@ impl Shard {
                 let deliveries = flight.deliveries;
                 let reason =
                     format!("it was popped {deliveries} times and never acknowledged").into();
-                self.bury(Move { group, queue, offset, deliveries, reason }, cx);
+                self.bury(Move { group, queue, offset, deliveries, reason, is_redrive: false }, cx);
             } else {
                 continue;
             }

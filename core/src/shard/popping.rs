@@ -84,6 +84,16 @@ impl Popping {
         self.lanes.contains_key(&lane)
     }
 
+    /// How many messages below the cursor the group is still owed.
+    pub(super) fn owed(&self) -> u64 {
+        if self.is_lite { 0 } else { (self.out.len() + self.waiting) as u64 }
+    }
+
+    /// Whether the cursor has passed a message without delivering it. This looks in every lane.
+    pub(super) fn is_waiting(&self, offset: u64) -> bool {
+        self.lanes.values().any(|lane| lane.waiting.binary_search(&offset).is_ok())
+    }
+
     /// Whether a message still stands as it did when it was found due.
     pub(super) fn stands(&self, (offset, flight): Due) -> bool {
         match self.out.get(&offset) {

@@ -111,6 +111,9 @@ impl Shard {
         };
         let log_end = self.log.end();
         self.sift(member, pull.queue, &mut read, cx);
+        if !pull.broadcast {
+            self.watch.pulled((pull.group, pull.queue), &read, cx.now.monotonic);
+        }
         let is_caught_up = read.next == reading.from || *was_held && read.next == offsets.end;
         let has_logged = self.log.end() != log_end;
         let found = match read.records.is_empty() {
@@ -194,6 +197,7 @@ impl Shard {
                             offset: *offset,
                             deliveries: 0,
                             reason: reason.into(),
+                            is_redrive: false,
                         },
                         cx,
                     );

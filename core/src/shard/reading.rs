@@ -44,11 +44,16 @@ pub(super) struct Read {
 
 impl Reading {
     pub(super) fn new(queue: QueueKey, from: u64, wish: &Wish) -> Self {
-        Self {
-            max_messages: wish.max_messages,
-            max_bytes: wish.max_bytes,
-            ..Self::of_one(queue, from)
-        }
+        Self::of_some(queue, from, wish.max_messages, wish.max_bytes)
+    }
+
+    pub(super) fn of_some(
+        queue: QueueKey,
+        from: u64,
+        max_messages: usize,
+        max_bytes: usize,
+    ) -> Self {
+        Self { max_messages, max_bytes, ..Self::of_one(queue, from) }
     }
 
     pub(super) fn of_one(queue: QueueKey, from: u64) -> Self {

@@ -107,6 +107,7 @@ impl Shard {
             let stays = reset.only_back && target > from;
             shifts.push(Shift { queue_id: queue.id, from, to: if stays { from } else { target } });
             if !reset.dry_run && !stays {
+                self.note_reset(reset.group, queue, from, target, cx);
                 self.fence(reset.group, queue, target, cx);
             }
         }

@@ -128,13 +128,18 @@ impl Shard {
             // The message or its group was deleted, and there is nothing to move.
             return self.moved(sequence, record.is_ok(), cx);
         };
-        let append = copy(
-            record,
-            moving.deliveries as i32,
-            b"",
-            &[("DEAD_LETTER_REASON", moving.reason.as_bytes())],
-        );
-        let topic = names::dead_letter_topic(&group_name(moving.group, cx));
+        let group = group_name(moving.group, cx);
+        let (topic, append) = if moving.is_redrive {
+            let append =
+                copy(record, 0, b"", &[("REDRIVEN_FROM", moving.offset.to_string().as_bytes())]);
+            (names::retry_topic(&group), Append { reconsume_times: 0, ..append })
+        } else {
+            let reason = ("DEAD_LETTER_REASON", moving.reason.as_bytes());
+            (
+                names::dead_letter_topic(&group),
+                copy(record, moving.deliveries as i32, b"", &[reason]),
+            )
+        };
         cx.append_to_group_topic(Origin::Outbox { shard: self.number, sequence }, topic, 1, append);
     }
 

@@ -211,7 +211,8 @@ impl Shard {
             self.store_again(&stored, stored.message, placement, cx);
         }
         if !Bug::ForgetFiredTimers.is_planted() {
-            self.log_control(&Control::Fired { through: self.scheduler.taken, bytes }, cx);
+            let (through, timers) = (self.scheduler.taken, records.len() as u64);
+            self.log_control(&Control::Fired { through, bytes, timers }, cx);
         }
         self.scheduler.fired_end = self.log.end();
     }

@@ -41,10 +41,12 @@ pub(super) enum Control {
         base: u64,
         compacted: Option<Extent>,
     },
-    /// Every timer up to this one has fired. The last round had this many bytes.
+    /// Every timer up to this one has fired. The last round had this many bytes and timers.
     Fired {
         through: TimerKey,
         bytes: u64,
+        #[serde(default)]
+        timers: u64,
     },
     /// The shard's clock less the wall clock.
     ClockSkew(i64),
@@ -216,7 +218,7 @@ impl Applied {
             Control::Replace { base, compacted } => _ = archive.replace(base, compacted),
             Control::Replicas(replicas) => state.replicas = replicas,
             Control::CatalogSeen(version) => state.catalog_seen = version,
-            Control::Fired { through, bytes } => archive.note_fired(through, bytes),
+            Control::Fired { through, bytes, timers } => archive.note_fired(through, timers, bytes),
             Control::ClockSkew(skew_ms) => state.clock_skew_ms = skew_ms,
         }
     }

@@ -109,6 +109,7 @@ impl Shard {
             self.checks.committing.insert(*locator);
             self.load(*locator, Purpose::Commit(caller), cx);
         } else {
+            self.watch.rollbacks += 1;
             self.decide(*locator, cx);
             self.answer_after_commit(caller, Answer::Done, cx);
         }
@@ -145,6 +146,7 @@ impl Shard {
             Due { clock_ms: due.clock_ms.max(clock_ms + (due.wall_ms - cx.now.wall_ms)), ..due };
         self.log.reserve(record.len() + POSTING_BYTES, cx.now);
         self.store_again(&stored, committed, self.placement_for(due, clock_ms), cx);
+        self.watch.commits += 1;
         self.decide(locator, cx);
         self.answer_after_commit(caller, Answer::Done, cx);
     }

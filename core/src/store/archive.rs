@@ -57,6 +57,9 @@ pub(super) struct Checkpoint {
     pub(super) fired: TimerKey,
     /// The size of those after it, each of which will be stored once more.
     pub(super) timer_bytes: u64,
+    /// How many they are.
+    #[serde(default)]
+    pub(super) timers: u64,
 }
 
 /// All that memory holds of a queue, however long it is.

@@ -15,12 +15,13 @@ impl Archive {
         self.stored.fired
     }
 
-    /// Applies the record that moves [`fired`](Self::fired) on, over timers of this many bytes.
-    pub(crate) fn note_fired(&mut self, through: TimerKey, bytes: u64) {
+    /// Applies the record that moves [`fired`](Self::fired) on, over so many timers and bytes.
+    pub(crate) fn note_fired(&mut self, through: TimerKey, timers: u64, bytes: u64) {
         self.stored.fired = through;
         // Recalls that were repeated or lost leave the count off, but only until all have fired.
-        let left = if self.runs.is_empty() { 0 } else { self.stored.timer_bytes };
-        self.stored.timer_bytes = left.saturating_sub(bytes);
+        let left = |count: u64| if self.runs.is_empty() { 0 } else { count };
+        self.stored.timer_bytes = left(self.stored.timer_bytes).saturating_sub(bytes);
+        self.stored.timers = left(self.stored.timers).saturating_sub(timers);
     }
 
     /// No timer that has not been taken is due before this.
@@ -125,6 +126,8 @@ impl Archive {
     }
 
     pub(super) fn add_timer(&mut self, key: TimerKey, span: Span, record: &Logged) {
+        self.stored.timers =
+            self.stored.timers.saturating_add_signed(if key.fires { 1 } else { -1 });
         self.stored.timer_bytes = match record {
             Logged::Recall(recall) => {
                 self.stored.timer_bytes.saturating_sub(recall.timer_len.into())

@@ -100,6 +100,8 @@ pub mod request {
     pub const IMPORT: i32 = 9030;
     /// Gantry's own: what the broker tells other name servers.
     pub const REGISTRATION: i32 = 9031;
+    /// Gantry's own. The reply is the port of the HTTP API, as text.
+    pub const HTTP_PORT: i32 = 9090;
     pub const POP: i32 = 200_050;
     pub const ACK: i32 = 200_051;
     pub const CHANGE_INVISIBLE_TIME: i32 = 200_053;

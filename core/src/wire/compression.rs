@@ -16,16 +16,29 @@ pub fn decompressed_body<'a>(record: &Record<'a>) -> io::Result<Cow<'a, [u8]>> {
     decompress(record.sys_flag & sys_flag::CODEC, record.body).map(Cow::Owned)
 }
 
-fn decompress(codec: i32, stored: &[u8]) -> io::Result<Vec<u8>> {
-    let decoder: Box<dyn Read> = match codec {
+/// At most the first `max_bytes` of that, for no more work than those take.
+pub fn body_start(record: &Record, max_bytes: u64) -> io::Result<Vec<u8>> {
+    let body = match record.sys_flag & sys_flag::COMPRESSED {
+        0 => Box::new(record.body),
+        _ => decoder(record.sys_flag & sys_flag::CODEC, record.body)?,
+    };
+    let mut start = Vec::new();
+    body.take(max_bytes).read_to_end(&mut start).map(|_| start)
+}
+
+fn decoder(codec: i32, stored: &[u8]) -> io::Result<Box<dyn Read + '_>> {
+    Ok(match codec {
         0 | 0x300 => Box::new(flate2::read::ZlibDecoder::new(stored)),
         0x100 => Box::new(lz4_flex::frame::FrameDecoder::new(stored)),
         0x200 => {
             Box::new(ruzstd::decoding::StreamingDecoder::new(stored).map_err(io::Error::other)?)
         }
         _ => return Err(io::Error::other(format!("the compression {codec:#x} is unknown"))),
-    };
-    let mut body = Vec::new();
+    })
+}
+
+fn decompress(codec: i32, stored: &[u8]) -> io::Result<Vec<u8>> {
+    let (decoder, mut body) = (decoder(codec, stored)?, Vec::new());
     if decoder.take(MAX_BODY_BYTES + 1).read_to_end(&mut body)? as u64 > MAX_BODY_BYTES {
         return Err(io::Error::other(format!("it expands to over {MAX_BODY_BYTES} bytes")));
     }

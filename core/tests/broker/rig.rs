@@ -219,7 +219,11 @@ impl Rig {
             }
             Output::Pause(_) => self.is_paused = true,
             Output::Resume(_) => self.is_paused = false,
-            Output::Close(_) | Output::Dial { .. } | Output::Mail { .. } | Output::Stopped(_) => {
+            Output::Operator { .. }
+            | Output::Close(_)
+            | Output::Dial { .. }
+            | Output::Mail { .. }
+            | Output::Stopped(_) => {
                 panic!("{output:?}")
             }
         }

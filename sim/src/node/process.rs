@@ -383,6 +383,7 @@ impl Process {
                 self.peers.insert(link, id, Some(ticket));
                 env.agenda.after(DIAL_TIMEOUT, self.event(ProcessEvent::DialTimeout(link)));
             }
+            Output::Operator { .. } => unreachable!("no operator asks"),
             Output::Ready(store) => {
                 thread.ready = true;
                 self.shards = super::shards_of(&self.config, store).into();

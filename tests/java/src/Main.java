@@ -54,6 +54,7 @@ public final class Main {
         switch (System.getenv().getOrDefault("SUITE", "basics")) {
           case "basics" -> BASICS;
           case "delivery" -> DELIVERY;
+          case "doctor" -> new Suite(List.of(Diagnoses.class), List.of(Diagnoses.Healthy.class));
           case "tools" -> TOOLS;
           default -> Release.SUITES.get(System.getenv("SUITE"));
         };

@@ -79,9 +79,13 @@ final class Resets {
 
   public static void aBroadcastingMemberIsReset(Scenario s) throws Exception {
     s.setTopic(1);
-    var member = s.push(consumer -> {consumer.setMessageModel(Release.BROADCASTING);
- // It takes its queue again at the offset that it last saved.
- consumer.setPersistConsumerOffsetInterval(10);});
+    var member =
+        s.push(
+            consumer -> {
+              consumer.setMessageModel(Release.BROADCASTING);
+              // It takes its queue again at the offset that it last saved.
+              consumer.setPersistConsumerOffsetInterval(10);
+            });
     member.awaitQueues(0);
     var sent = new ArrayList<>(s.send(3));
     member.inbox.expectAtLeast(sent);
