@@ -189,6 +189,15 @@ impl Import {
         }
         let mut made = Vec::new();
         for topic in plan.topics.values() {
+            let fields = [("topic", topic.name.as_str())];
+            let shown = plain(request::TOPIC_CONFIG, &fields, b"");
+            let present = self.target.call(&topic.home.1, shown).await?.json::<TopicConfig>();
+            // With fewer queues, the messages in the rest would be out of reach.
+            if present.is_ok_and(|it| usize::from(it.read_queue_nums) > topic.lanes.len()) {
+                self.failures
+                    .push(format!("the topic {}: it has more queues in Gantry", topic.name));
+                continue;
+            }
             made.extend(self.put_topic(topic, perm::READ | perm::WRITE).await?.map(|()| topic));
         }
         self.copied.topics = made.len() as u64;

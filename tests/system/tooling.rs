@@ -79,6 +79,9 @@ fn an_import_stops_at_what_is_refused_and_goes_on_from_there() {
     target.client().send(&orders, b"new").unwrap();
     let (succeeded, printed) = import(&source, &target);
     assert!(!succeeded && printed.contains("has messages from elsewhere"), "{printed}");
+    target.client().call(calls::put_topic("orders", 8)).success().unwrap();
+    let (succeeded, printed) = import(&source, &target);
+    assert!(!succeeded && printed.contains("more queues in Gantry"), "{printed}");
     let (succeeded, printed) = import(&target, &target);
     assert!(!succeeded && printed.contains("no broker to copy"), "{printed}");
 }

@@ -58,7 +58,7 @@ final class Migrations {
           again.contains(" 0 messages") && again.contains(" 0 timers"),
           "a repeat adds none: " + again);
 
-      var target = new Broker(GANTRY);
+      var target = s.pull(consumer -> consumer.setNamesrvAddr(GANTRY));
       var after = s.push(consumer -> consumer.setNamesrvAddr(GANTRY)).inbox;
       var owed = new ArrayList<>(before.missing(load.sent));
       after.expectAtLeast(owed);
@@ -71,13 +71,13 @@ final class Migrations {
       Check.equal(List.of("recalled"), after.missing(List.of("recalled")), "what never comes");
       long stored = 0;
       for (var queue : s.queues()) {
-        stored += target.admin.maxOffset(queue);
+        stored += target.maxOffset(queue);
       }
       Check.equal(load.sent.size() + waiting.size() + 1L, stored, "messages in Gantry");
       var dead = new MessageQueue("%DLQ%" + s.group, Broker.NAME, 0);
       Check.equal(
           List.of("dead"),
-          Inbox.bodies(target.reader.pull(dead, "*", 0, 9).getMsgFoundList()),
+          Inbox.bodies(target.pull(dead, "*", 0, 9).getMsgFoundList()),
           "dead letters");
       s.note(
           "%d sent, %d owed at the switch, %d repeated"
