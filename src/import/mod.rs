@@ -11,15 +11,18 @@ mod timers;
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
-use gantry_client::{Driver, block_on};
+use gantry_client::{Driver, Security, block_on};
+use gantry_core::access::Credentials;
 use gantry_core::client::{Address, Caller, Error};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use self::plan::Plan;
 use crate::link::Link;
 use crate::name_servers::{self, NameServers};
+use crate::secret;
 
 const EXAMPLES: &str = "\
 It changes nothing in RocketMQ, and can be stopped and run again at any time.
@@ -39,6 +42,12 @@ pub(crate) struct Args {
     /// The cluster to copy, if that name server has several
     #[arg(long, value_name = "NAME")]
     from_cluster: Option<String>,
+    /// An administrator of RocketMQ, if it checks access
+    #[arg(long, value_name = "USER", requires = "from_secret_file")]
+    from_access_key: Option<String>,
+    /// A file with that user's secret
+    #[arg(long, value_name = "FILE", requires = "from_access_key")]
+    from_secret_file: Option<PathBuf>,
     /// Make the topics and groups, and copy no message
     #[arg(long)]
     settings_only: bool,
@@ -75,8 +84,11 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     ensure!(!args.from.is_empty(), "name RocketMQ's name server with --from HOST:PORT");
     let style =
         ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} messages, {eta} left")?;
+    let secret = args.from_secret_file.as_deref().map(secret::read).transpose()?;
+    let credentials =
+        args.from_access_key.clone().zip(secret).map(|(user, secret)| Credentials { user, secret });
     let mut import = Import {
-        source: Link::new(Driver::new(Caller::default())),
+        source: Link::new(Driver::secured(Caller::default(), Security { credentials, tls: None })),
         target: Link::new(args.name_servers.driver(Caller::default())?),
         progress: ProgressBar::new(0).with_style(style),
         copied: Copied::default(),

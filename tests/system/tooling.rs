@@ -87,6 +87,29 @@ fn an_import_stops_at_what_is_refused_and_goes_on_from_there() {
 }
 
 #[test]
+fn an_import_signs_for_each_side() {
+    let directory = scratch();
+    let secrets = ["source", "target"].map(|name| directory.path().join(name));
+    let [source, target] = secrets.each_ref().map(|secret| {
+        Server::new().with(&[&format!("--admin-secret-file={}", secret.display())]).started()
+    });
+    let gantry = |verb: &str, server: &Server, secret: &std::path::Path| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_gantry"));
+        command.args([verb, "-n", &server.ports.name_server.to_string(), "--secret-file"]);
+        command.arg(secret);
+        command
+    };
+    let sent = gantry("send", &source, &secrets[0]).args(["orders", "paid"]).output().unwrap();
+    assert!(sent.status.success(), "{sent:?}");
+    let mut import = gantry("import", &target, &secrets[1]);
+    import.args(["--from", &source.ports.name_server.to_string()]);
+    assert!(!import.output().unwrap().status.success());
+    import.args(["--from-access-key", "admin", "--from-secret-file"]).arg(&secrets[0]);
+    let output = import.output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stdout).contains(" 1 messages"), "{output:?}");
+}
+
+#[test]
 fn malformed_records_are_not_imported() {
     let server = Server::new().started();
     let mut client = server.client();
