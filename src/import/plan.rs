@@ -71,8 +71,9 @@ pub(super) struct Listing {
 
 impl Plan {
     pub(super) async fn survey(import: &mut Import, args: &Args) -> anyhow::Result<Self> {
-        let targets = brokers(&mut import.target, &args.name_servers.addresses).await;
-        let targets = masters(&targets.map_err(|error| args.name_servers.explain(error))?)?;
+        let listed = brokers(&mut import.target, &args.name_servers.addresses).await;
+        let listed = listed.map_err(|error| args.name_servers.explain(error))?;
+        let targets = masters(&listed)?;
         let target = targets.values().next().context("the target has no broker")?.clone();
         let status = list(&mut import.target, &target, request::BROKER_STATUS).await?.table;
         ensure!(status.contains_key("gantryVersion"), "the target, which -n names, is not Gantry");
@@ -80,16 +81,10 @@ impl Plan {
         let mut sources = brokers(&mut import.source, &args.from).await.context("--from")?;
         sources.retain(|it| args.from_cluster.as_ref().is_none_or(|name| *name == it.cluster));
         // A target that is registered there is no source.
-        for (name, address) in
-            masters(&sources)?.iter().filter(|(name, _)| targets.contains_key(*name))
-        {
-            let ours =
-                list(&mut import.target, &targets[name], request::BROKER_STATUS).await?.table;
-            let theirs = list(&mut import.source, address, request::BROKER_STATUS).await?.table;
-            if ours.get("bootTimestamp") == theirs.get("bootTimestamp") {
-                sources.retain(|it| it.broker_name != *name);
-            }
-        }
+        let is_ours = |address: &String| {
+            listed.iter().any(|broker| broker.broker_addrs.values().any(|ours| ours == address))
+        };
+        sources.retain(|it| !it.broker_addrs.values().any(is_ours));
         let Some(first) = sources.first() else { bail!("--from has no broker to copy") };
         if let Some(other) = sources.iter().find(|it| it.cluster != first.cluster) {
             bail!(
