@@ -90,7 +90,12 @@ final class Resets {
     var sent = new ArrayList<>(s.send(3));
     member.inbox.expectAtLeast(sent);
     member.inbox.messages.clear();
+    var buffer = member.rebalancer().getProcessQueueTable().get(s.queue(0));
     Mqadmin.expect(s, "resetOffsetByTime -g $G -t $T -s 1", "broker-a 0 0");
-    member.inbox.expectExactly(sent);
+    Check.eventually(true, buffer::isDropped, "the member has been told");
+    // Release 4 does not save the offset that it is told, and goes on from its old one.
+    if (Release.IS_5) {
+      member.inbox.expectExactly(sent);
+    }
   }
 }
