@@ -23,8 +23,10 @@ const LOOK_EVERY: Duration = Duration::from_millis(10);
 /// Dropping it stops the process and deletes the store.
 pub(crate) struct Broker {
     pub(crate) name_server: Address,
-    /// The process that does the broker's work.
-    pub(crate) pid: u32,
+    /// The processes that do the broker's work: its own, then any slave's.
+    own_pids: Vec<u32>,
+    /// The other nodes of its cluster.
+    peers: Vec<Broker>,
     command: Command,
     core: CoreId,
     child: Child,
@@ -47,7 +49,34 @@ impl Broker {
         Self::start_with(contender, &[], parent, core, observer)
     }
 
-    /// The same, with further options that both brokers' commands take.
+    /// Like [`start`](Self::start), but three nodes of Gantry, or RocketMQ with a slave.
+    pub(crate) fn start_replicated(
+        contender: &Contender,
+        parent: &Path,
+        core: CoreId,
+        observer: Observer<'_>,
+    ) -> anyhow::Result<Self> {
+        let start = |flags: &[String]| Self::start_with(contender, flags, parent, core, observer);
+        let Contender::Gantry { program, .. } = contender else {
+            return start(&["--slave".into()]);
+        };
+        // Loopback addresses that nobody else is likely to have leave room for the usual ports.
+        let [high, low, ..] = gantry_client::random_seed().to_le_bytes();
+        let members = [1, 2, 3].map(|node| format!("127.{}.{low}.{node}", high | 128));
+        let [first, others @ ..] = members.each_ref().map(|own| {
+            ["--cluster", &members.join(","), "--listen", own, "--drain", "1s"].map(String::from)
+        });
+        let mut broker = start(&first)?;
+        broker.peers = others.iter().map(|flags| start(flags)).collect::<Result<_, _>>()?;
+
+        let mut status = gantry(program);
+        status.args(["cluster", "status", "--wait", "60s", "--namesrv", &broker.name_server]);
+        let status = status.output()?;
+        ensure!(status.status.success(), "{}", String::from_utf8_lossy(&status.stderr).trim());
+        Ok(broker)
+    }
+
+    /// Like [`start`](Self::start), with further options that both brokers' commands take.
     pub(crate) fn start_with(
         contender: &Contender,
         flags: &[String],
@@ -58,13 +87,19 @@ impl Broker {
         let dir = tempfile::Builder::new().prefix("gantry-bench-").tempdir_in(parent)?;
         let mut command = command(contender, flags, &dir.path().join("store"))?;
         let child = spawn(&mut command, dir.path(), core)?;
-        let mut broker =
-            Self { name_server: Address::default(), pid: child.id(), command, core, child, dir };
+        let (name_server, own_pids, peers) = (Address::default(), vec![child.id()], Vec::new());
+        let mut broker = Self { name_server, own_pids, peers, command, core, child, dir };
         broker.name_server = broker.await_ready(observer)?.to_string().into();
         if let Contender::RocketMq { .. } = contender {
-            broker.pid = broker.read("store/broker.pid")?.trim().parse()?;
+            let lines = broker.read("store/broker.pid")?;
+            broker.own_pids = lines.lines().map(str::parse).collect::<Result<_, _>>()?;
         }
         Ok(broker)
+    }
+
+    /// One for each copy of the messages.
+    pub(crate) fn pids(&self) -> Vec<u32> {
+        self.peers.iter().chain([self]).flat_map(|it| &it.own_pids).copied().collect()
     }
 
     /// Ends Gantry with `SIGKILL`, drops its store from the page cache, and starts it again. Returns
@@ -79,14 +114,14 @@ impl Broker {
         }
         let start = Instant::now();
         self.child = spawn(&mut self.command, self.dir.path(), self.core)?;
-        self.pid = self.child.id();
+        self.own_pids = vec![self.child.id()];
         self.name_server = self.await_ready(observer)?.to_string().into();
         Ok(start.elapsed())
     }
 
     /// The number after `name:` in one of the files that Linux keeps on the process.
     pub(crate) fn kernel_figure(&self, file: &str, name: &str) -> anyhow::Result<u64> {
-        let path = format!("/proc/{}/{file}", self.pid);
+        let path = format!("/proc/{}/{file}", self.own_pids[0]);
         let text = fs::read_to_string(&path).with_context(|| format!("cannot read {path}"))?;
         let rest = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
         rest.and_then(|rest| rest.split_whitespace().next()?.parse().ok())
@@ -147,38 +182,50 @@ fn spawn(command: &mut Command, dir: &Path, core: CoreId) -> anyhow::Result<Chil
 }
 
 fn command(contender: &Contender, flags: &[String], store: &Path) -> anyhow::Result<Command> {
-    let (Contender::Gantry { program, .. } | Contender::RocketMq { program, .. }) = contender;
-    let mut command = Command::new(program);
     match contender {
-        Contender::Gantry { runtime, disk, .. } => {
-            command.args(["serve", "--threads", "1", "--namesrv-port", "0", "--broker-port", "0"]);
-            command.args(flags).arg("--data-dir").arg(store);
+        Contender::Gantry { program, runtime, disk } => {
+            let mut command = gantry(program);
+            command.args(["serve", "--threads", "1", "--data-dir"]).arg(store).args(flags);
             for (flag, choice) in [("--runtime", runtime), ("--disk", disk)] {
                 command.args(choice.iter().flat_map(|choice| [flag, choice]));
             }
-            // A setting left over in the shell, `GANTRY_FLUSH=async` say, would falsify the figures.
-            let names = std::env::vars_os().map(|(name, _)| name);
-            for name in names.filter(|name| name.as_encoded_bytes().starts_with(b"GANTRY_")) {
-                command.env_remove(name);
+            // The nodes of a cluster need fixed ports.
+            if !flags.iter().any(|flag| flag == "--cluster") {
+                command.args(["--namesrv-port", "0", "--broker-port", "0"]);
             }
+            Ok(command)
         }
-        Contender::RocketMq { .. } => {
-            let (namesrv_port, broker_port) = free_ports()?;
+        Contender::RocketMq { program, .. } => {
+            let (mut command, (namesrv_port, broker_port)) = (Command::new(program), free_ports()?);
             command.args(["--namesrv-port", &namesrv_port.to_string()]);
             command.args(["--broker-port", &broker_port.to_string()]);
             command.args(flags).arg(store).arg("flushDiskType=SYNC_FLUSH");
+            Ok(command)
         }
     }
-    Ok(command)
 }
 
-/// A port for the name server, and one for the broker, which also listens two below it.
+/// A setting left over in the shell, `GANTRY_FLUSH=async` say, would falsify the figures.
+fn gantry(program: &Path) -> Command {
+    let mut command = Command::new(program);
+    let names = std::env::vars_os().map(|(name, _)| name);
+    for name in names.filter(|name| name.as_encoded_bytes().starts_with(b"GANTRY_")) {
+        command.env_remove(name);
+    }
+    command
+}
+
+/// A port for the name server, and one for the broker.
 fn free_ports() -> anyhow::Result<(u16, u16)> {
+    /// Where else the broker and its slave listen, counted from the broker's port.
+    const NEIGHBOURS: [i16; 5] = [-2, 1, 8, 10, 11];
     let bind = |port| TcpListener::bind(("127.0.0.1", port));
     for _ in 0..100 {
         let (name_server, broker) = (bind(0)?, bind(0)?);
         let broker_port = broker.local_addr()?.port();
-        if bind(broker_port - 2).is_ok() {
+        let is_free =
+            |step| broker_port.checked_add_signed(step).is_some_and(|it| bind(it).is_ok());
+        if NEIGHBOURS.into_iter().all(is_free) {
             return Ok((name_server.local_addr()?.port(), broker_port));
         }
     }

@@ -43,6 +43,8 @@ pub struct Contest {
     pub contenders: Vec<(String, Contender)>,
     /// Every contender gets each of these in every round.
     pub workloads: Vec<Workload>,
+    /// Whether Gantry is three nodes, and RocketMQ a `SYNC_MASTER` with a slave. All share the core.
+    pub is_replicated: bool,
     /// How often everything is repeated.
     pub rounds: u32,
     /// Where the stores are made, which chooses the disk.
@@ -189,9 +191,10 @@ impl Seat<'_> {
     }
 
     fn start(&self, observer: Observer<'_>) -> anyhow::Result<Broker> {
-        let Contest { dir, workloads, .. } = self.contest;
+        let Contest { dir, workloads, is_replicated, .. } = self.contest;
         require_space(dir, 0)?;
-        let broker = Broker::start(self.contender, dir, self.broker_core, observer)?;
+        let start = if *is_replicated { Broker::start_replicated } else { Broker::start };
+        let broker = start(self.contender, dir, self.broker_core, observer)?;
         if let Contender::RocketMq { warm_up, .. } = self.contender {
             let duration = *warm_up / workloads.len() as u32;
             for workload in workloads.iter().filter(|_| !duration.is_zero()) {
@@ -210,10 +213,12 @@ impl Seat<'_> {
         workload: &Workload,
         observer: Observer<'_>,
     ) -> anyhow::Result<Report> {
-        require_space(&self.contest.dir, workload.max_bytes.saturating_mul(STORE_OVERHEAD))?;
+        let pids = broker.pids();
+        let factor = STORE_OVERHEAD * pids.len() as u64;
+        require_space(&self.contest.dir, workload.max_bytes.saturating_mul(factor))?;
         let name_servers = std::slice::from_ref(&broker.name_server);
         on_core(self.load_core, || {
-            measure(name_servers, &Default::default(), workload, Some(broker.pid), observer)
+            measure(name_servers, &Default::default(), workload, &pids, observer)
         })
     }
 }

@@ -58,12 +58,12 @@ const SENDING_SHARE: f64 = 0.8;
 
 /// Sends to a topic of its own, reads back what was acknowledged, and deletes the topic.
 ///
-/// `broker_pid` is a process on this machine whose CPU time is to be reported.
+/// `broker_pids` are processes on this machine whose CPU time is to be reported.
 pub fn measure(
     name_servers: &[Address],
     security: &Security,
     workload: &Workload,
-    broker_pid: Option<u32>,
+    broker_pids: &[u32],
     observer: Observer<'_>,
 ) -> anyhow::Result<Report> {
     workload.validate()?;
@@ -71,11 +71,13 @@ pub fn measure(
         let target = Target::find(name_servers, security, workload.queues).await?;
         let report = async {
             target.create().await?;
-            let broker = broker_pid.map(CpuMeter::start).transpose()?;
+            let meters: Vec<_> =
+                broker_pids.iter().map(|&pid| CpuMeter::start(pid)).collect::<Result<_, _>>()?;
             let (mut report, ledger) =
                 load::run(&target, workload, Series::new(None), &|_| false, observer)?;
-            if let Some(broker) = broker {
-                let micros = broker.spent()?.as_secs_f64() * 1e6;
+            if !meters.is_empty() {
+                let spent: Duration = meters.iter().map(CpuMeter::spent).sum::<Result<_, _>>()?;
+                let micros = spent.as_secs_f64() * 1e6;
                 report.broker_cpu_micros_per_message = Some(micros / ledger.acknowledged() as f64);
             }
             report.read_back = readback::run(

@@ -83,7 +83,7 @@ pub(crate) async fn drain(
             subscription: &subscription,
             self_contained: true,
         };
-        caller.call(now(), &target.address, BROKER_TIMEOUT, (queue, offset), call);
+        caller.call(now(), target.master_of(queue), BROKER_TIMEOUT, (queue, offset), call);
     };
     let filler = filler(body_bytes);
     let mut driver = Driver::secured(Caller::default(), target.security.clone());

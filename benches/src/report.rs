@@ -24,7 +24,7 @@ pub struct Report {
     pub unsent: u64,
     /// The share of one core that the load generator used. Near 1 in a closed loop, it is the limit.
     pub generator_cpu_share: f64,
-    /// The broker process's CPU time over all the sends, if it was watched.
+    /// The CPU time of the brokers' processes over all the sends, if they were watched.
     pub broker_cpu_micros_per_message: Option<f64>,
     /// The check of what was acknowledged.
     pub read_back: ReadBack,

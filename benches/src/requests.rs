@@ -1,5 +1,7 @@
 //! The frames of the stock Java producer, stamped out from a template for each queue.
 
+use std::ops::Range;
+
 use bytes::{BufMut, BytesMut};
 use gantry_core::client::MessageId;
 use gantry_core::client::calls::{self, Call};
@@ -60,9 +62,16 @@ impl Requests {
         Self { templates, filler: filler(body_bytes), series }
     }
 
-    /// Appends the send of message number `sequence`.
-    pub(crate) fn append(&self, sequence: u64, slot: u32, wall_ms: i64, out: &mut Vec<u8>) {
-        let template = &self.templates[(sequence % self.templates.len() as u64) as usize];
+    /// Appends the send of message number `sequence`, to one of `queues`.
+    pub(crate) fn append(
+        &self,
+        sequence: u64,
+        queues: Range<usize>,
+        slot: u32,
+        wall_ms: i64,
+        out: &mut Vec<u8>,
+    ) {
+        let template = &self.templates[queues.start + (sequence % queues.len() as u64) as usize];
         let start = out.len();
         out.extend_from_slice(&template.header);
         let mut fill = |at: usize, text: &[u8]| {
@@ -137,7 +146,7 @@ mod tests {
             |queue_id| MessageQueue { topic: "t".into(), broker_name: "b".into(), queue_id };
         let mut frame = Vec::new();
         Requests::new("g", &[queue(0), queue(1)], 10, Series { origin: 0xAB, property: None })
-            .append(3, 7, 1_700_000_000_123, &mut frame);
+            .append(3, 0..2, 7, 1_700_000_000_123, &mut frame);
 
         let header = concat!(
             r#"{"code":310,"extFields":{"a":"g","b":"t","c":"TBW102","d":"4","e":"1","f":"0","#,

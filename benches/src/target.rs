@@ -1,8 +1,8 @@
-//! The broker under load, and the topic that a run makes on it.
+//! The brokers under load, and the topic that a run makes on them.
 
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use gantry_client::{Driver, Security, now, random_seed};
 use gantry_core::client::calls::{self, Call};
 use gantry_core::client::{Address, CallEvent, Caller, Error, Reply};
@@ -16,14 +16,16 @@ pub(crate) const BROKER_TIMEOUT: Duration = Duration::from_secs(30);
 pub(crate) struct Target {
     /// Of the topic and of the group, which belong to this run alone.
     pub(crate) name: String,
-    pub(crate) address: Address,
+    /// Where each broker name takes sends.
+    pub(crate) masters: Vec<Address>,
+    /// As many under each name, and in the order of the names.
     pub(crate) queues: Vec<MessageQueue>,
     pub(crate) security: Security,
     name_server: Address,
 }
 
 impl Target {
-    /// Picks the first broker by name that the name servers know.
+    /// Takes every broker name that the name servers know, for a topic with `queues` under each.
     pub(crate) async fn find(
         name_servers: &[Address],
         security: &Security,
@@ -40,39 +42,43 @@ impl Target {
             }
         }
         let (name_server, brokers) = found?;
-        let (broker_name, address) = brokers
-            .iter()
-            .find_map(|broker| Some((&broker.broker_name, broker.broker_addrs.get(&0)?)))
-            .with_context(|| format!("the name server {name_server} knows no broker"))?;
         let name = format!("gantry-bench-{:08x}", random_seed() as u32);
-        let queue = |queue_id| MessageQueue {
-            topic: name.clone(),
-            broker_name: broker_name.clone(),
-            queue_id,
-        };
-        let queues = (0..queues.into()).map(queue).collect();
-        Ok(Self {
-            name,
-            address: address.as_str().into(),
-            queues,
-            security: security.clone(),
-            name_server,
-        })
+        let (mut masters, mut all_queues) = (Vec::new(), Vec::new());
+        for broker in brokers {
+            let Some(master) = broker.broker_addrs.get(&0) else { continue };
+            masters.push(master.as_str().into());
+            all_queues.extend((0..queues.into()).map(|queue_id| MessageQueue {
+                topic: name.clone(),
+                broker_name: broker.broker_name.clone(),
+                queue_id,
+            }));
+        }
+        ensure!(!masters.is_empty(), "the name server {name_server} knows no broker");
+        Ok(Self { name, masters, queues: all_queues, security: security.clone(), name_server })
+    }
+
+    pub(crate) fn queues_per_master(&self) -> usize {
+        self.queues.len() / self.masters.len()
+    }
+
+    /// Where the queue with this index is.
+    pub(crate) fn master_of(&self, queue: usize) -> &Address {
+        &self.masters[queue / self.queues_per_master()]
     }
 
     /// Finds the broker again after a restart, which has given it other ports.
     pub(crate) async fn follow(&mut self, name_server: &Address) -> anyhow::Result<()> {
         let found = Self::find(std::slice::from_ref(name_server), &self.security, 0).await?;
-        (self.address, self.name_server) = (found.address, found.name_server);
+        (self.masters, self.name_server) = (found.masters, found.name_server);
         Ok(())
     }
 
     /// How many messages have reached the topic's queues.
     pub(crate) async fn readable(&self, line: &mut Line) -> anyhow::Result<u64> {
         let mut messages = 0;
-        for queue in &self.queues {
+        for (index, queue) in self.queues.iter().enumerate() {
             messages += line
-                .ask(&self.address, BROKER_TIMEOUT, calls::max_offset(queue))
+                .ask(self.master_of(index), BROKER_TIMEOUT, calls::max_offset(queue))
                 .await?
                 .offset()?;
         }
@@ -81,17 +87,22 @@ impl Target {
 
     pub(crate) async fn create(&self) -> anyhow::Result<()> {
         let created = async {
-            self.command(&self.address, calls::put_topic(&self.name, self.queues.len() as u16))
-                .await?;
-            self.command(&self.address, calls::put_group(&self.name)).await
+            for master in &self.masters {
+                let queues = self.queues_per_master() as u16;
+                self.command(master, calls::put_topic(&self.name, queues)).await?;
+                self.command(master, calls::put_group(&self.name)).await?;
+            }
+            Ok::<_, Error>(())
         };
         created.await.with_context(|| format!("cannot create the topic and group {}", self.name))
     }
 
     pub(crate) async fn remove(&self) -> anyhow::Result<()> {
         let removed = async {
-            self.command(&self.address, calls::delete_group(&self.name, true)).await?;
-            self.command(&self.address, calls::delete_topic(&self.name)).await?;
+            for master in &self.masters {
+                self.command(master, calls::delete_group(&self.name, true)).await?;
+                self.command(master, calls::delete_topic(&self.name)).await?;
+            }
             self.command(&self.name_server, calls::delete_route(&self.name)).await
         };
         removed.await.with_context(|| format!("cannot delete the topic and group {}", self.name))

@@ -108,7 +108,7 @@ impl Trial {
         expected: Option<u64>,
     ) -> anyhow::Result<()> {
         let query = calls::query_by_key(&target.name, key, 0..=i64::MAX, 64);
-        let reply = line.ask(&target.address, BROKER_TIMEOUT, query).await?;
+        let reply = line.ask(&target.masters[0], BROKER_TIMEOUT, query).await?;
         let mut records = match reply.body() {
             Err(Error::Refused { code: reply::QUERY_NOT_FOUND, .. }) => &[],
             body => body?,

@@ -22,7 +22,7 @@ pub struct Workload {
     pub shape: Shape,
     /// The length of each body.
     pub body_bytes: usize,
-    /// The topic's queues, which are sent to in turn.
+    /// The topic's queues under each broker name, which are sent to in turn.
     pub queues: u16,
     /// Sends a second. Without it, each reply makes room for the next send at once.
     pub pace: Option<u32>,

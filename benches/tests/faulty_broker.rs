@@ -118,7 +118,7 @@ fn run(fault: Fault, workload: &Workload) -> anyhow::Result<Report> {
             thread::spawn(move || serve(stream, &broker));
         }
     });
-    measure(&[address.to_string().into()], &Default::default(), workload, None, &|_| Ok(()))
+    measure(&[address.to_string().into()], &Default::default(), workload, &[], &|_| Ok(()))
 }
 
 /// Ends after 100 sends.

@@ -51,9 +51,9 @@ pub(crate) struct Args {
     /// How long to send before measuring
     #[arg(long, value_name = "DURATION", default_value = "2s")]
     warm_up: humantime::Duration,
-    /// The broker's process on this machine, to report its CPU time per message
-    #[arg(long, value_name = "PID")]
-    broker_pid: Option<u32>,
+    /// The brokers' processes on this machine, to report their CPU time per message
+    #[arg(long, value_name = "PID,...", value_delimiter = ',')]
+    broker_pid: Vec<u32>,
     #[command(flatten)]
     load: LoadArgs,
     #[command(flatten)]
@@ -94,7 +94,7 @@ struct LoadArgs {
     /// The size of each message's body
     #[arg(long, default_value = "1KiB")]
     size: ByteSize,
-    /// The topic's queues
+    /// The topic's queues under each broker name
     #[arg(long, value_name = "N", default_value_t = 8)]
     queues: u16,
     /// Pace the sends at this many a second. Without it, each reply lets the next send go
@@ -116,6 +116,9 @@ struct ContestArgs {
     /// Connections x requests in flight on each. Several are separated by commas
     #[arg(long, value_delimiter = ',', default_value = "16x64,64x1")]
     shape: Vec<Shape>,
+    /// Make Gantry three nodes, and RocketMQ a SYNC_MASTER with a slave, on the same one core
+    #[arg(long)]
+    replicated: bool,
     /// How often each run is repeated
     #[arg(long, value_name = "N", default_value_t = 3)]
     rounds: u32,
@@ -154,7 +157,7 @@ fn one_run(args: Args) -> anyhow::Result<String> {
             &args.name_servers.addresses,
             &security,
             &workload,
-            args.broker_pid,
+            &args.broker_pid,
             observer,
         )
     });
@@ -188,7 +191,10 @@ fn runtimes(args: &ContestArgs) -> anyhow::Result<String> {
 }
 
 fn compare(args: &ContestArgs, gantry: Contender, rocketmq: Contender) -> anyhow::Result<String> {
-    let names = ["RocketMQ SYNC_FLUSH", "Gantry"];
+    let names = match args.replicated {
+        false => ["RocketMQ SYNC_FLUSH", "Gantry"],
+        true => ["RocketMQ SYNC_MASTER and slave, SYNC_FLUSH", "Gantry, three nodes"],
+    };
     let results =
         args.hold(names.map(String::from).into_iter().zip([rocketmq, gantry]).collect())?;
     require_all_started(&results)?;
@@ -220,8 +226,9 @@ impl ContestArgs {
     fn hold(&self, contenders: Vec<(String, Contender)>) -> anyhow::Result<Results> {
         // With no warm-up, a figure includes what a fresh store has to do first.
         let workloads = self.shape.iter().map(|&shape| self.load.workload(shape, Duration::ZERO));
-        let (rounds, dir) = (self.rounds, self.dir.clone());
-        let contest = Contest { contenders, workloads: workloads.collect(), rounds, dir };
+        let (is_replicated, rounds, dir) = (self.replicated, self.rounds, self.dir.clone());
+        let contest =
+            Contest { contenders, workloads: workloads.collect(), is_replicated, rounds, dir };
         with_progress(|observer| contest.run(observer))
     }
 

@@ -128,7 +128,7 @@ impl GrpcContest {
             target.create().await?;
             for queue in &target.queues {
                 let commit = calls::commit_offset(&target.name, queue, 0);
-                Line::new().ask(&target.address, BROKER_TIMEOUT, commit).await?.success()?;
+                Line::new().ask(&target.masters[0], BROKER_TIMEOUT, commit).await?.success()?;
             }
             Ok(Load::new(address, target.name, self.body_bytes))
         })
@@ -141,7 +141,7 @@ impl GrpcContest {
         go_on: &dyn Fn() -> anyhow::Result<()>,
     ) -> anyhow::Result<GrpcRun> {
         let measured = |work: &mut dyn FnMut() -> anyhow::Result<u64>| {
-            let (meter, start) = (CpuMeter::start(broker.pid)?, Instant::now());
+            let (meter, start) = (CpuMeter::start(broker.pids()[0])?, Instant::now());
             let messages = work().with_context(|| format!("{name} failed"))?;
             let messages_per_second = messages as f64 / start.elapsed().as_secs_f64();
             let cpu_micros_per_message = meter.spent()?.as_secs_f64() * 1e6 / messages as f64;

@@ -1,6 +1,7 @@
 //! One connection of the load, and its requests in flight.
 
 use std::io::{self, Read, Write};
+use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
@@ -33,6 +34,8 @@ trait Stream: Read + Write {}
 impl<T: Read + Write> Stream for T {}
 
 pub(super) struct Connection {
+    /// The indexes of the queues of its broker name.
+    pub(super) queues: Range<usize>,
     stream: Box<dyn Stream>,
     is_encrypted: bool,
     credentials: Option<Credentials>,
@@ -47,11 +50,13 @@ impl Connection {
     /// Finishes any handshake, so that no send's time includes it, and joins the `poll`.
     pub(super) fn new(
         mut socket: std::net::TcpStream,
-        Target { address, security, .. }: &Target,
+        (target, master): (&Target, usize),
         in_flight: u32,
         poll: &Poll,
         token: Token,
     ) -> anyhow::Result<Self> {
+        let (address, security) = (&target.masters[master], &target.security);
+        let queues = target.queues_per_master();
         socket.set_nodelay(true)?;
         socket.set_read_timeout(Some(BROKER_TIMEOUT))?;
         let tls = security.tls.clone().map(|config| {
@@ -65,6 +70,7 @@ impl Connection {
         poll.registry().register(&mut socket, token, Interest::READABLE | Interest::WRITABLE)?;
         let (slots, free_slots) = (vec![None; in_flight as usize], (0..in_flight).collect());
         Ok(Self {
+            queues: master * queues..(master + 1) * queues,
             is_encrypted: tls.is_some(),
             stream: match tls {
                 Some(tls) => Box::new(StreamOwned::new(tls, socket)),
@@ -88,7 +94,7 @@ impl Connection {
         let slot = self.free_slots.pop().expect("there is room");
         self.slots[slot as usize] = Some(send);
         let start = self.out.len();
-        requests.append(send.sequence, slot, wall_ms, &mut self.out);
+        requests.append(send.sequence, self.queues.clone(), slot, wall_ms, &mut self.out);
         if let Some(credentials) = &self.credentials {
             let mut signed = BytesMut::new();
             credentials.sign(&self.out.split_off(start), &mut signed);

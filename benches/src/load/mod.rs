@@ -5,6 +5,7 @@ mod connection;
 use std::collections::BTreeMap;
 use std::io;
 use std::net::TcpStream;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
@@ -41,11 +42,17 @@ pub(crate) fn run(
     let mut poll = Poll::new()?;
     let mut connections = Vec::new();
     for token in 0..workload.shape.connections as usize {
-        let stream = TcpStream::connect(&*target.address).with_context(|| {
-            format!("cannot open connection {} to {}", token + 1, target.address)
-        })?;
-        let in_flight = workload.shape.in_flight;
-        connections.push(Connection::new(stream, target, in_flight, &poll, Token(token))?);
+        let (master, in_flight) = (token % target.masters.len(), workload.shape.in_flight);
+        let address = &target.masters[master];
+        let stream = TcpStream::connect(&**address)
+            .with_context(|| format!("cannot open connection {} to {address}", token + 1))?;
+        connections.push(Connection::new(
+            stream,
+            (target, master),
+            in_flight,
+            &poll,
+            Token(token),
+        )?);
     }
     let mut events = Events::with_capacity(connections.len());
     let mut scratch = vec![0; 64 * 1024];
@@ -73,10 +80,10 @@ pub(crate) fn run(
             let connection = &mut connections[event.token().0];
             if event.is_readable() {
                 // Once a read, after it: every reply in it had arrived by then.
-                let mut read_at = None;
+                let (mut read_at, queues) = (None, connection.queues.clone());
                 connection.read(&mut scratch, |send, result| {
                     let at = *read_at.get_or_insert_with(|| load.start.elapsed());
-                    load.answered(send, result, at)
+                    load.answered(send, queues.clone(), result, at)
                 })?;
             }
             load.refill(connection)?;
@@ -192,6 +199,7 @@ impl<'a> Load<'a> {
     fn answered(
         &mut self,
         send: InFlight,
+        queues: Range<usize>,
         result: Result<Receipt, Error>,
         at: Duration,
     ) -> anyhow::Result<()> {
@@ -199,7 +207,7 @@ impl<'a> Load<'a> {
         let measured = send.due >= self.workload.warm_up;
         match result {
             Ok(Receipt { queue_id, offset }) => {
-                let tally = self.ledger.queues.get_mut(queue_id as usize);
+                let tally = self.ledger.queues[queues].get_mut(queue_id as usize);
                 tally
                     .context("the broker named a queue that does not exist")?
                     .add(offset, send.sequence);
