@@ -26,7 +26,7 @@ mod timeline;
 mod trace;
 mod world;
 
-pub use check::{Cause, Rule, Violation};
+pub use check::{Cause, Rule, Violation, history};
 pub use clock::virtual_time;
 pub use report::{Counts, Report};
 pub use scenario::{NAMED, Scenario, ScenarioError};

@@ -3,6 +3,7 @@
 
 mod deliveries;
 mod exchange;
+pub mod history;
 mod locks;
 mod messages;
 mod offsets;
