@@ -64,7 +64,11 @@ func begin(t *testing.T) *scenario {
 }
 
 func beginOn(t *testing.T, variablePrefix string) *scenario {
-	if strings.HasPrefix(t.Name(), "TestDelivery") != (os.Getenv("SUITE") == "delivery") {
+	suite := "basics"
+	if strings.HasPrefix(t.Name(), "TestDelivery") {
+		suite = "delivery"
+	}
+	if os.Getenv("SUITE") != suite {
 		t.SkipNow()
 	}
 	t.Parallel()
@@ -134,7 +138,14 @@ func (s *scenario) awaitRoute(topic string, writableQueues int) {
 		s.ok(err)
 		defer fresh.Close()
 		queues, _ := fresh.FetchPublishMessageQueues(ctx, topic)
-		return len(queues)
+		// A cluster has some topics under each of its names, and others under any one.
+		count := 0
+		for _, queue := range queues {
+			if queue.BrokerName == queues[0].BrokerName {
+				count++
+			}
+		}
+		return count
 	})
 }
 

@@ -115,14 +115,18 @@ fn fill(server: &mut Server, count: u64, body_bytes: usize) -> Vec<Vec<u8>> {
 
 /// The segment that holds a body, and where in it the body starts.
 fn locate(server: &Server, body: &[u8]) -> (PathBuf, u64) {
-    let search = |path: PathBuf| {
-        let at = memchr::memmem::find(&fs::read(&path).unwrap(), body)?;
-        Some((path, at as u64))
-    };
-    server.files(FileKind::Log).into_iter().find_map(search).expect("the body is in the log")
+    find(server, body).expect("the body is in the log")
 }
 
-fn flip(path: &Path, at: u64) {
+pub(crate) fn find(server: &Server, body: &[u8]) -> Option<(PathBuf, u64)> {
+    let search = |path: PathBuf| {
+        let at = memchr::memmem::find(&fs::read(&path).ok()?, body)?;
+        Some((path, at as u64))
+    };
+    server.files(FileKind::Log).into_iter().find_map(search)
+}
+
+pub(crate) fn flip(path: &Path, at: u64) {
     let mut bytes = fs::read(path).unwrap();
     bytes[at as usize] ^= 0x10;
     fs::write(path, bytes).unwrap();

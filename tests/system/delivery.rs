@@ -8,6 +8,12 @@ use std::thread;
 use crate::harness::Server;
 use crate::stock_clients::Client;
 
+pub(crate) const SHORT_TIMES: [&str; 3] = [
+    "--delay-levels=1s 2s 3s 4s 5s",
+    "--transaction-timeout=2s",
+    "--transaction-check-interval=2s",
+];
+
 #[test]
 fn on_gantry() {
     thread::scope(|scope| {
@@ -26,12 +32,7 @@ fn on_real_rocketmq() {
 
 /// Gantry with short delay levels and transaction checks, not yet started.
 pub(crate) fn gantry() -> Server {
-    Server::new().with(&[
-        "--threads=2",
-        "--delay-levels=1s 2s 3s 4s 5s",
-        "--transaction-timeout=2s",
-        "--transaction-check-interval=2s",
-    ])
+    Server::new().with(&["--threads=2"]).with(&SHORT_TIMES)
 }
 
 /// RocketMQ with the same times, and with the features that Gantry always has.

@@ -7,6 +7,7 @@ mod applications;
 mod backups;
 mod bad_delivery;
 mod bad_input;
+mod cluster;
 mod commands;
 mod crashes;
 mod damage;

@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::Once;
+use std::time::Duration;
 use std::{env, fs, thread};
 
 use gantry_core::client::calls;
@@ -126,9 +127,18 @@ impl Client {
 
     /// Each of a scenario's waits has a limit. The one here is for a client that hangs itself.
     pub(crate) fn command(self, home: &Path) -> Command {
+        self.command_within(home, Duration::from_secs(300))
+    }
+
+    /// The client's program, which `SUITE` tells what to do.
+    pub(crate) fn command_within(self, home: &Path, limit: Duration) -> Command {
+        build_once();
         let built = root().join("target").join(self.to_string());
         let mut command = Command::new("timeout");
-        command.args(["--foreground", "300"]).current_dir(home).env("HOME", home);
+        command
+            .args(["--foreground", &limit.as_secs().to_string()])
+            .current_dir(home)
+            .env("HOME", home);
         if let Self::Go = self {
             let only = format!("-test.run=(?i){}", env::var("SCENARIO").unwrap_or_default());
             command.arg(built.join("scenarios")).args(["-test.v", "-test.parallel=100", &only]);
@@ -146,7 +156,7 @@ impl Client {
 
 /// Starts a broker whose topic `old` has one queue, with the message "from before". Gantry stored
 /// that two hours ago, by its clock. RocketMQ does not care for a topic's age.
-fn start_with_old_topic(mut server: Server) -> Server {
+pub(crate) fn start_with_old_topic(mut server: Server) -> Server {
     let is_gantry = server.product() == "gantry";
     if is_gantry {
         // The faketime command itself would stand between us and the broker's process.

@@ -7,6 +7,7 @@ final class Administration {
   private Administration() {}
 
   public static void theClusterHasItsBroker(Scenario s) throws Exception {
+    s.assumeOneName();
     var admin = s.broker.admin;
     var clusters = admin.examineBrokerClusterInfo().getClusterAddrTable();
     Check.equal(Set.of(Broker.NAME), clusters.get("DefaultCluster"), "broker names");

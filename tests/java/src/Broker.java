@@ -15,6 +15,10 @@ final class Broker {
 
   final String nameServer;
   final String address;
+
+  /** How many broker names there are. Scenarios make their topics under the first. */
+  final int names;
+
   final DefaultMQAdminExt admin = new DefaultMQAdminExt(Check.PATIENCE_MS);
   final DefaultMQProducer producer = new DefaultMQProducer("shared");
   final DefaultMQPullConsumer reader = new DefaultMQPullConsumer("shared");
@@ -46,8 +50,11 @@ final class Broker {
     admin.start();
     producer.start();
     reader.start();
+    // A question about offsets may wait behind every scenario's topic, on the shared connection.
+    connections().getMQAdminImpl().setTimeoutMillis(Check.PATIENCE_MS);
     var brokers = admin.examineBrokerClusterInfo().getBrokerAddrTable();
     address = brokers.getOrDefault(NAME, brokers.values().iterator().next()).selectBrokerAddr();
+    names = brokers.size();
   }
 
   /** The connections beneath the shared clients. */

@@ -102,6 +102,9 @@ final class Deduplication {
   }
 
   private static List<Object> place(SendResult result) {
-    return List.of(result.getMessageQueue(), result.getQueueOffset(), result.getOffsetMsgId());
+    // The id starts with the address of the node that answered, which a failover changes.
+    var id = result.getOffsetMsgId();
+    var locator = id.substring(id.length() - 2 * Long.BYTES);
+    return List.of(result.getMessageQueue(), result.getQueueOffset(), locator);
   }
 }

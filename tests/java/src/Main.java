@@ -34,12 +34,26 @@ public final class Main {
   private static final Suite TOOLS =
       new Suite(List.of(Tooling.class, Resets.class), List.of(BrokerSettings.class));
 
+  private static final Suite DOCTOR =
+      new Suite(List.of(Diagnoses.class), List.of(Diagnoses.Healthy.class));
+
   private Main() {}
 
   public static void main(String[] arguments) {
     boolean passed = false;
     try {
-      passed = "security".equals(System.getenv("SUITE")) ? Security.run() : runAll();
+      passed =
+          switch (System.getenv().getOrDefault("SUITE", "basics")) {
+            case "security" -> Security.run();
+            case "rounds" -> Rounds.run();
+            case "stalls" -> Stalls.run();
+            case "sets" -> runAll(new Suite(List.of(Sets.class), List.of()));
+            case "delivery" -> runAll(DELIVERY);
+            case "doctor" -> runAll(DOCTOR);
+            case "tools" -> runAll(TOOLS);
+            case "basics" -> runAll(BASICS);
+            default -> runAll(Release.SUITES.get(System.getenv("SUITE")));
+          };
     } catch (Exception failure) {
       failure.printStackTrace();
     } finally {
@@ -48,16 +62,8 @@ public final class Main {
     }
   }
 
-  private static boolean runAll() throws Exception {
+  private static boolean runAll(Suite suite) throws Exception {
     var runs = new ArrayList<Callable<Boolean>>();
-    var suite =
-        switch (System.getenv().getOrDefault("SUITE", "basics")) {
-          case "basics" -> BASICS;
-          case "delivery" -> DELIVERY;
-          case "doctor" -> new Suite(List.of(Diagnoses.class), List.of(Diagnoses.Healthy.class));
-          case "tools" -> TOOLS;
-          default -> Release.SUITES.get(System.getenv("SUITE"));
-        };
     var steady = new Broker(System.getenv("NAMESRV_ADDR"));
     for (var method : scenarios(suite.steady())) {
       var scenario = new Scenario(method.getName(), steady);
@@ -93,6 +99,10 @@ public final class Main {
       System.out.printf("ok %s (%.1f s)%n", method.getName(), Check.secondsSince(start));
       return true;
     } catch (InvocationTargetException failure) {
+      if (failure.getCause() instanceof Scenario.Inapplicable) {
+        System.out.println("skipped " + method.getName());
+        return true;
+      }
       synchronized (System.out) {
         System.out.print("FAILED " + method.getName() + ": ");
         failure.getCause().printStackTrace(System.out);

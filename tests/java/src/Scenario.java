@@ -32,6 +32,11 @@ final class Scenario implements AutoCloseable {
     void apply(T defaults) throws Exception;
   }
 
+  /** Ends a scenario that assumes another kind of broker. */
+  static final class Inapplicable extends RuntimeException {
+    private static final long serialVersionUID = 1;
+  }
+
   final Broker broker;
   final String group;
   String topic;
@@ -223,6 +228,13 @@ final class Scenario implements AutoCloseable {
   /** Returns when the broker was killed and is up again. Only for {@link Suite#restarted}. */
   void restartBroker() {
     broker.restart.arriveAndAwaitAdvance();
+  }
+
+  /** Ends a scenario here if it runs on a cluster. */
+  void assumeOneName() {
+    if (broker.names > 1) {
+      throw new Inapplicable();
+    }
   }
 
   /** Reports a measurement, which nothing is asserted of. */

@@ -26,6 +26,7 @@ final class Sending {
   private Sending() {}
 
   public static void syncSendsCreateTheirTopic(Scenario s) throws Exception {
+    s.assumeOneName();
     var producer = s.producer(defaults -> {});
     var sent = new HashMap<String, SendResult>();
     for (int i = 0; i < 12; i++) {
@@ -214,8 +215,9 @@ final class Sending {
     var tap = new Wiretap();
     var message = s.nextMessage();
     s.producer(tap, client -> client.setVipChannelEnabled(true)).send(message);
-    int port = Integer.parseInt(s.broker.address.split(":")[1]);
-    Check.equal("127.0.0.1:" + (port - 2), tap.peers.get(Wiretap.SEND), "where the send went");
+    var address = s.broker.address.split(":");
+    int port = Integer.parseInt(address[1]);
+    Check.equal(address[0] + ":" + (port - 2), tap.peers.get(Wiretap.SEND), "where the send went");
 
     var member = s.push(client -> client.setVipChannelEnabled(true));
     member.inbox.expectExactly(List.of(Inbox.body(message)));

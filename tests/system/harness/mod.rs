@@ -1,6 +1,7 @@
 //! What the tests share: brokers as child processes, and a small client.
 
 pub(crate) mod client;
+pub(crate) mod network;
 mod ports;
 mod server;
 
@@ -10,6 +11,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 pub(crate) use client::{Client, GROUP, assert_refused, queue};
+pub(crate) use ports::Ports;
 pub(crate) use server::{Engine, Server};
 
 /// No test asserts on speed, so this is long enough that only a hang runs into it.

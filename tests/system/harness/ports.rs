@@ -13,14 +13,14 @@ pub(crate) struct Ports {
     pub(crate) broker: SocketAddr,
     pub(crate) grpc: SocketAddr,
     /// The first port of the block, which tells tests in any process that the block is taken.
-    _claim: TcpListener,
+    _claim: Option<TcpListener>,
 }
 
 impl Ports {
     pub(crate) fn claim() -> Self {
         let claim = |first: u16| {
             let address = |index| SocketAddr::from((Ipv4Addr::LOCALHOST, first + index));
-            let _claim = TcpListener::bind(address(0)).ok()?;
+            let _claim = Some(TcpListener::bind(address(0)).ok()?);
             let ports = Self {
                 name_server: address(1),
                 vip: address(2),
@@ -35,5 +35,17 @@ impl Ports {
                 .then_some(ports)
         };
         RANGE.step_by(BLOCK.into()).find_map(claim).expect("no block of ports is free")
+    }
+
+    /// The default ports, or ones this far above them, on an address that the caller has claimed.
+    pub(crate) fn usual(ip: Ipv4Addr, above: u16) -> Self {
+        let at = |port: u16| SocketAddr::from((ip, port + above));
+        Self {
+            name_server: at(9876),
+            vip: at(10909),
+            broker: at(10911),
+            grpc: at(8081),
+            _claim: None,
+        }
     }
 }

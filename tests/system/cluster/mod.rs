@@ -1,0 +1,11 @@
+//! Clusters of the real binary.
+
+mod clients;
+mod failover;
+mod ledger;
+mod members;
+mod nodes;
+mod refusals;
+mod repair;
+mod rounds;
+mod stalls;
