@@ -167,9 +167,8 @@ impl Book {
             let has_expired = offset < self.queues[queue].start
                 && self.members.committed_at.is_none_or(|at| parcel.made_at < at);
             let is_owed = selector(MEMBER_TAGS[client])?(&parcel.terms)
-                && !has_expired
                 && !self.members.delivered.contains(&(queue, offset))
-                && !(parcel.is_dead_letter() || parcel.is_excused);
+                && !(parcel.is_dead_letter() || parcel.is_excused || has_expired);
             let name = || self.spec.client_name(client);
             is_owed.then(|| format!("message {serial}, which {} wanted, to be parked", name()))
         })
