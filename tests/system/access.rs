@@ -109,9 +109,10 @@ fn everything(code: i32, stored: u64, (half, token): (u64, u64)) -> impl Call {
 /// It tries every number rather than trusting a list, so a new code is covered by being served.
 #[test]
 fn every_request_code_refuses_whoever_may_not_use_it() {
-    const FOR_ANYONE: &[i32] = &[request::ROUTE];
+    const FOR_ANYONE: &[i32] = &[request::ROUTE, request::HTTP_PORT];
     const FOR_ANY_USER: &[i32] = &[
         request::ROUTE,
+        request::HTTP_PORT,
         request::CLUSTER_INFO,
         request::SYSTEM_TOPICS,
         request::BROKER_SYSTEM_TOPICS,
