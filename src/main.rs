@@ -68,6 +68,7 @@ impl Command {
             Self::Serve(settings) => {
                 let settings = settings.resolve()?;
                 log_to_stderr(settings.log_format);
+                settings.notes.iter().for_each(|note| tracing::warn!("{note}"));
                 serve::run(&settings)
             }
             Self::Admin(command) => command.run(),

@@ -48,6 +48,9 @@ const LIMITS: &str = "Limits";
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Settings {
+    /// What there is to say about the file, once the log that the settings describe has been set up.
+    #[arg(skip)]
+    pub(crate) notes: Vec<String>,
     /// The address to listen on. Any but loopback needs --admin-secret-file or --allow-anonymous
     #[arg(long, help_heading = NETWORK)]
     #[arg(value_name = "IP", default_value = "127.0.0.1")]

@@ -61,8 +61,9 @@ impl Layers {
         if let Some(demand) = demands.first() {
             bail!("{} {}", path.display(), demand.complaint);
         }
-        from_file.notes.iter().for_each(|note| tracing::warn!("{} {note}", path.display()));
-        Ok(Settings::from_arg_matches(&declared().try_get_matches_from(flags)?)?)
+        let notes = from_file.notes.iter().map(|note| format!("{} {note}", path.display()));
+        let settings = Settings::from_arg_matches(&declared().try_get_matches_from(flags)?)?;
+        Ok(Settings { notes: notes.collect(), ..settings })
     }
 }
 
