@@ -11,31 +11,18 @@ fn assert_passed(summary: &Summary) {
 }
 
 #[test]
-fn the_first_seeds_and_the_planted_bugs_scenarios_pass_and_reach_every_mark() {
+fn the_first_seeds_and_the_saved_scenarios_pass_and_reach_every_mark() {
     // Few seeds are long enough for a member to time out, so the partition drill sees to that one.
     let mut unreached: Vec<_> = Mark::iter().filter(|mark| *mark != Mark::MemberTimedOut).collect();
-    let mut note = |report: &Report| {
-        unreached.retain(|mark| report.marks[&mark.to_string()] == 0);
-        unreached.is_empty()
-    };
-    for scenario in scenarios_in("planted").values() {
-        let reports = FILE_SEEDS.map(|seed| run(scenario, seed));
-        assert_passed(&Summary::of(reports.inspect(|report| _ = note(report))));
+    let mut note = |report: &Report| unreached.retain(|mark| report.marks[&mark.to_string()] == 0);
+    for (name, scenario) in scenarios_in("planted").into_iter().chain(scenarios_in("regressions")) {
+        println!("{name}");
+        assert_passed(&Summary::of(FILE_SEEDS.map(|seed| run(&scenario, seed)).inspect(&mut note)));
     }
-    let summary = Summary::of(SEEDS.map(swarm).inspect(|report| _ = note(report)));
+    let summary = Summary::of(SEEDS.map(swarm).inspect(&mut note));
     assert_passed(&summary);
     assert!(summary.median_sent >= 1000 && summary.median_faults >= 5, "{summary}");
-    let mut further =
-        (SEEDS.end..5 * SEEDS.end).filter(|it| !Scenario::from_seed(*it).is_cluster());
-    assert!(further.any(|seed| note(&swarm(seed))), "{unreached:?}");
-}
-
-#[test]
-fn scenarios_that_once_failed_pass() {
-    for (name, scenario) in scenarios_in("regressions") {
-        println!("{name}");
-        assert_passed(&Summary::of(FILE_SEEDS.map(|seed| run(&scenario, seed))));
-    }
+    assert_eq!(unreached, []);
 }
 
 #[test]
