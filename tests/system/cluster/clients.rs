@@ -10,6 +10,7 @@ use crate::harness::wait_for;
 use crate::stock_clients::{Client, start_with_old_topic};
 
 #[test]
+#[ignore = "18 nodes keep two cores busy for two minutes"]
 fn basics() {
     for_each_client(|client| {
         let mut steady = Cluster::of(3);
