@@ -34,7 +34,8 @@ impl Shard {
             (Gossip::TooFarBehind(position), None) => {
                 self.is_left_behind |= position == archive.end() && self.log.leader() == Some(from);
             }
-            (Gossip::AskManifest, None) if self.log.is_established() => {
+            // Also before it has committed anything: it may need this very replica for that.
+            (Gossip::AskManifest, None) if self.log.is_leader() => {
                 self.lender.send_manifest(from, &mut self.log, archive, now)
             }
             (Gossip::AskPiece(piece), None) => self.lender.ask(from, piece),
