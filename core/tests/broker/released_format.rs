@@ -1,5 +1,5 @@
-//! A store written by the first release, with every kind of record and file, which every later
-//! release must open whole. Never write `format-1` again: a new format gets a directory of its own.
+//! A single node's store in each released format, with every kind of record and file, which every later
+//! release must open whole. Never write one again: a new format gets a directory of its own.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -17,14 +17,23 @@ const HALF: &str = "TRAN_MSG\u{1}true\u{2}PGROUP\u{1}P";
 const TIMER: &str = "TIMER_DELAY_SEC\u{1}7200\u{2}UNIQ_KEY\u{1}T1";
 const KEYED: &str = "KEYS\u{1}order-1\u{2}UNIQ_KEY\u{1}U1";
 
-/// The locator and the token that the half message was given.
-const UNDECIDED: (u64, u64) = (36928, 1268043749);
+const NEWEST: u16 = 2;
 
 #[test]
 fn the_first_format_opens_whole() {
+    opens_whole(1, (36928, 1268043749));
+}
+
+#[test]
+fn the_second_format_opens_whole() {
+    opens_whole(2, (36928, 2119295946));
+}
+
+/// `undecided` is the locator and the token that the half message was given.
+fn opens_whole(format: u16, undecided: (u64, u64)) {
     let mut disk = Disk::default();
     #[expect(clippy::disallowed_methods, reason = "the store comes from outside the core")]
-    for file in std::fs::read_dir(directory()).unwrap().map(Result::unwrap) {
+    for file in std::fs::read_dir(directory(format)).unwrap().map(Result::unwrap) {
         disk.put(
             file.file_name().to_str().unwrap().parse().unwrap(),
             std::fs::read(file.path()).unwrap(),
@@ -48,7 +57,7 @@ fn the_first_format_opens_whole() {
     assert_eq!(bodies(&mut rig, &queue("%DLQ%Pulling", 0)), ["first"]);
     assert_eq!(first_body(&mut rig, pop(&subscription())), "third");
 
-    rig.succeed(calls::end_transaction("P", UNDECIDED.0, UNDECIDED.1, true));
+    rig.succeed(calls::end_transaction("P", undecided.0, undecided.1, true));
     assert_eq!(bodies(&mut rig, &timed), ["half"]);
     rig.wait(HOUR);
     assert_eq!(bodies(&mut rig, &timed), ["half", "timer"]);
@@ -70,7 +79,7 @@ fn write_the_store() {
         "Timed",
         &Frame::parse(&reply).unwrap().text("recallHandle").unwrap(),
     ));
-    println!("UNDECIDED is {:?}", rig.store(send(&timed, HALF, "half")));
+    println!("undecided is {:?}", rig.store(send(&timed, HALF, "half")));
     (0..12).for_each(|_| rig.succeed(send(&queue("Brief", 0), "", "gone")));
     rig.succeed(calls::send_back("Pulling", first, -1));
     rig.succeed(calls::commit_offset("Pulling", &orders, 1));
@@ -80,19 +89,19 @@ fn write_the_store() {
     rig.succeed(send(&orders, "", "third"));
 
     assert!(rig.disk.files().any(|(name, _)| name.kind == FileKind::Kept));
-    std::fs::create_dir(directory()).unwrap();
+    std::fs::create_dir(directory(NEWEST)).unwrap();
     #[expect(clippy::disallowed_methods, reason = "the store goes outside the core")]
     for (name, bytes) in rig
         .disk
         .files()
         .filter(|(name, _)| !matches!(name.kind, FileKind::Spare | FileKind::Reserve))
     {
-        std::fs::write(directory().join(name.to_string()), bytes).unwrap();
+        std::fs::write(directory(NEWEST).join(name.to_string()), bytes).unwrap();
     }
 }
 
-fn directory() -> PathBuf {
-    [env!("CARGO_MANIFEST_DIR"), "tests/broker/format-1"].iter().collect()
+fn directory(format: u16) -> PathBuf {
+    [env!("CARGO_MANIFEST_DIR"), &format!("tests/broker/format-{format}")].iter().collect()
 }
 
 fn config() -> Config {
