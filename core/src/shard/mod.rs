@@ -56,7 +56,7 @@ use self::transactions::Checks;
 use crate::catalog::{Catalog, Change, GroupId, TopicId};
 use crate::context::Context;
 use crate::mail::Letter;
-use crate::operation::{Answer, Caller, Origin, ShardOp};
+use crate::operation::{Answer, Caller, Origin, Refusal, ShardOp};
 use crate::probe::{Bug, Mark};
 use crate::store::{
     Budget, Copying, Lender, Log, Outcome, QueueKey, Recovery, Room, Task, Usage, Waiter, Written,
@@ -157,6 +157,16 @@ impl Shard {
             }
             ShardOp::Commit { caller, group, queue, offset } => {
                 self.commit(caller, group, queue, offset, cx)
+            }
+            // A node that was cut off may name a topic that has since been deleted and made again.
+            // "No offset" would be a wrong answer about the new one.
+            ShardOp::GroupOffset { caller, queue, .. } | ShardOp::Inspect(caller, queue, _)
+                if cx.shape.is_cluster() && cx.catalog.topic_by_id(queue.topic).is_none() =>
+            {
+                cx.post.answer(
+                    caller,
+                    Err(Refusal::Unavailable("the topic was deleted meanwhile".into())),
+                )
             }
             ShardOp::GroupOffset { caller, group, queue, or_start } => {
                 self.group_offset(caller, group, queue, or_start, cx);
