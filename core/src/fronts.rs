@@ -16,6 +16,7 @@ pub(crate) struct Front {
     remoting: remoting::Front,
     #[cfg(feature = "grpc")]
     grpc: grpc::Front,
+    refused: Vec<ConnectionId>,
 }
 
 /// The same call on each, and an iterator over the results.
@@ -39,6 +40,11 @@ impl Front {
         peer: SocketAddr,
         cx: &Context,
     ) {
+        let limit = cx.config.limits.connections;
+        if each!(self.connection_count()).sum::<usize>() >= cx.share_of(limit) {
+            tracing::warn!(%peer, "refused a connection: the limit is {limit}");
+            return self.refused.push(id);
+        }
         #[cfg(feature = "grpc")]
         if service == Service::Grpc {
             return self.grpc.connected(id, local, peer, cx);
@@ -98,6 +104,7 @@ impl Front {
     }
 
     pub(crate) fn flush(&mut self, outputs: &mut VecDeque<Output>) {
+        outputs.extend(self.refused.drain(..).map(Output::Close));
         _ = each!(self.flush(outputs));
     }
 

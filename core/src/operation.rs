@@ -148,6 +148,25 @@ pub(crate) enum ShardOp {
 }
 
 impl ShardOp {
+    /// Who has asked, if it is about one topic that their node has looked up by name.
+    pub(crate) fn asks_about(&self) -> Option<(Caller, TopicId)> {
+        let (caller, topic) = match self {
+            Self::Append(Origin::Client(caller), Append { queue, .. })
+            | Self::Pull(caller, Pull { queue, .. })
+            | Self::Commit { caller: Some(caller), queue, .. }
+            | Self::GroupOffset { caller, queue, .. }
+            | Self::Inspect(caller, queue, _)
+            | Self::Ack { caller, queue, .. }
+            | Self::Hide(caller, Hide { queue, .. })
+            | Self::AckInTime(caller, Handle { queue, .. })
+            | Self::GiveUp(caller, Handle { queue, .. }) => (caller, queue.topic),
+            Self::Pop(caller, pop) => (caller, pop.topic),
+            Self::Search(caller, search) => (caller, search.topic),
+            Self::Recall(caller, recall) => (caller, recall.topic),
+            _ => return None,
+        };
+        Some((*caller, topic))
+    }
     /// Who waits for its answer.
     pub(crate) fn caller_mut(&mut self) -> Option<&mut Caller> {
         match self {

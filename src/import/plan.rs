@@ -214,8 +214,9 @@ impl Import {
 
     async fn put_topic(&mut self, topic: &Topic, permission: u8) -> Result<Option<()>, Error> {
         let TopicConfig { write_queue_nums, order, attributes, .. } = &topic.settings;
-        let attributes: Vec<_> =
-            attributes.iter().map(|(key, value)| format!("+{key}={value}")).collect();
+        // Gantry refuses it, and keeps a lite topic's messages until retention takes them.
+        let kept = attributes.iter().filter(|(key, _)| *key != "lite.topic.expiration");
+        let attributes: Vec<_> = kept.map(|(key, value)| format!("+{key}={value}")).collect();
         let fields = [
             ("topic", &*topic.name),
             ("readQueueNums", &topic.lanes.len().to_string()),

@@ -12,6 +12,7 @@ use crate::wire::code::perm;
 
 const MAX_ATTRIBUTE_BYTES: usize = 4096;
 const MAX_RETRY_STEPS: usize = 256;
+const UNSUPPORTED_ATTRIBUTES: [&str; 2] = ["lite.topic.expiration", "lite.sub.wildcard"];
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -183,6 +184,15 @@ impl Attributes {
         self.0.get(key).map(String::as_str)
     }
 
+    /// Refuses edits that ask for what Gantry does not do.
+    pub(crate) fn check_edits(&self) -> Result<(), Refusal> {
+        let mut keys = self.0.keys().map(|key| key.trim_start_matches('+'));
+        match keys.find(|key| UNSUPPORTED_ATTRIBUTES.contains(key)) {
+            Some(key) => Err(Refusal::Unsupported(format!("the attribute {key} is not supported"))),
+            None => Ok(()),
+        }
+    }
+
     /// The result of taking `self` as edits to `current`.
     pub(crate) fn applied_to(self, current: Option<&Self>) -> Self {
         let mut edited = current.cloned().unwrap_or_default();
@@ -203,5 +213,16 @@ impl Attributes {
             )));
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_attribute_that_would_do_nothing_can_be_removed_but_not_set() {
+        assert!(Attributes::parse_edits("+lite.topic.expiration=10").check_edits().is_err());
+        assert!(Attributes::parse_edits("-lite.topic.expiration,+a=b").check_edits().is_ok());
     }
 }

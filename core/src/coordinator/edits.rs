@@ -35,6 +35,7 @@ impl Editor<'_> {
             Edit::EnsureGroup(name) => self.ensure_group(&name).map(drop),
             Edit::PutTopic(broker, name, edits) => self.edit_topic(broker, &name, &edits),
             Edit::PutGroup(name, mut settings) => {
+                settings.attributes.check_edits()?;
                 let current = self.catalog.group(&name).and_then(|group| group.settings.as_ref());
                 settings.attributes =
                     settings.attributes.applied_to(current.map(|old| &old.attributes));
@@ -160,6 +161,7 @@ impl Editor<'_> {
         name: &str,
         edits: &TopicSettings,
     ) -> Result<(), Refusal> {
+        edits.attributes.check_edits()?;
         let made = self.catalog.topics_named(name);
         let deduplicates =
             Policy::of(&edits.attributes.clone().applied_to(None))?.deduplication.is_some();

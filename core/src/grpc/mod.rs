@@ -61,6 +61,10 @@ impl Front {
         self.connections.contains_key(&id)
     }
 
+    pub(crate) fn connection_count(&self) -> usize {
+        self.connections.len()
+    }
+
     pub(crate) fn connected(
         &mut self,
         id: ConnectionId,
@@ -68,11 +72,7 @@ impl Front {
         peer: SocketAddr,
         cx: &Context,
     ) {
-        let limit = cx.config.limits.connections;
-        if self.connections.len() >= cx.share_of(limit) {
-            tracing::warn!(%peer, "refused a gRPC connection: the limit is {limit}");
-            self.closed.push(id);
-        } else if self.desk.is_stopping {
+        if self.desk.is_stopping {
             self.closed.push(id);
         } else {
             self.connections.insert(id, Box::new(Connection::new(local, peer, cx.now.monotonic)));

@@ -120,6 +120,10 @@ struct Connection {
 }
 
 impl Front {
+    pub(crate) fn connection_count(&self) -> usize {
+        self.connections.len()
+    }
+
     pub(crate) fn connected(
         &mut self,
         id: ConnectionId,
@@ -128,11 +132,6 @@ impl Front {
         peer: SocketAddr,
         cx: &Context,
     ) {
-        let limit = cx.config.limits.connections;
-        if self.connections.len() >= cx.share_of(limit) {
-            tracing::warn!(%peer, "refused a connection: the limit is {limit}");
-            return self.closed.push(id);
-        }
         if self.requests.stopping {
             return self.closed.push(id);
         }

@@ -35,25 +35,44 @@ impl Clock {
 
     /// The time, whatever step the wall clock has made since the last was logged.
     pub(super) fn reading(&self, now: Now) -> i64 {
-        now.monotonic.elapsed().as_millis() as i64 + self.anchor_ms + self.skew_ms
+        now.wall_ms + self.skew_ms - self.step_ms(now).unwrap_or(0)
+    }
+
+    fn step_ms(&self, now: Now) -> Option<i64> {
+        Some(anchor_ms(now) - self.anchor_ms).filter(|step_ms| step_ms.abs() >= MIN_STEP_MS)
     }
 }
 
 /// The shard's clock as a follower keeps it: never ahead, since every report is late by its way.
+///
+/// So each leader's clock is a little behind the last one's, and its timers are set by it. What was
+/// heard in an earlier term would make them early.
 #[derive(Debug, Default)]
-pub(super) struct HeardClock(Option<(i64, Moment)>);
+pub(super) struct HeardClock(Option<Heard>);
+
+#[derive(Debug, Clone, Copy)]
+struct Heard {
+    /// That of the leader who said it, or `None` for another replica.
+    term: Option<u64>,
+    clock_ms: i64,
+    at: Moment,
+}
 
 impl HeardClock {
-    pub(super) fn hear(&mut self, clock_ms: i64, now: Moment) {
-        // What was heard before counts a little slow, or a node with a fast clock would drift ahead.
-        let old = self.0.map(|(old_ms, at)| old_ms + ((now - at).as_millis() * 99 / 100) as i64);
-        if old.is_none_or(|old| old <= clock_ms) {
-            self.0 = Some((clock_ms, now));
+    /// `term` is given if the report is from that term's leader.
+    pub(super) fn hear(&mut self, clock_ms: i64, term: Option<u64>, now: Moment) {
+        // A leader's earlier reports count a little slow, or a node with a fast clock would drift ahead.
+        let percent = if term.is_some() { 99 } else { 100 };
+        let best = self.0.map(|old| {
+            (old.term, old.clock_ms + ((now - old.at).as_millis() * percent / 100) as i64)
+        });
+        if best <= Some((term, clock_ms)) {
+            self.0 = Some(Heard { term, clock_ms, at: now });
         }
     }
 
     pub(super) fn reading(&self, now: Moment) -> Option<i64> {
-        self.0.map(|(clock_ms, at)| clock_ms + (now - at).as_millis() as i64 - 1)
+        self.0.map(|heard| heard.clock_ms + (now - heard.at).as_millis() as i64 - 1)
     }
 }
 
@@ -67,8 +86,9 @@ impl Shard {
 
     /// The time on the shard's clock. This may log a record, so it comes before any reservation.
     pub(super) fn clock_ms(&mut self, cx: &Context) -> i64 {
-        let step_ms = anchor_ms(cx.now) - self.clock.anchor_ms;
-        if step_ms.abs() >= MIN_STEP_MS && !Bug::TrustWallClock.is_planted() {
+        if let Some(step_ms) = self.clock.step_ms(cx.now)
+            && !Bug::TrustWallClock.is_planted()
+        {
             Mark::ClockStepped.hit();
             self.clock.anchor_ms += step_ms;
             self.clock.skew_ms -= step_ms;
@@ -90,4 +110,20 @@ pub(super) fn moment_of(due_ms: i64, clock_ms: i64, now: Moment) -> Moment {
 
 fn anchor_ms(now: Now) -> i64 {
     now.wall_ms - now.monotonic.elapsed().as_millis() as i64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_follower_goes_by_the_latest_leader_even_if_an_earlier_one_was_ahead() {
+        let at = |ms| Moment::ZERO + Duration::from_millis(ms);
+        let mut heard = HeardClock::default();
+        heard.hear(5000, Some(1), at(0));
+        heard.hear(4800, Some(2), at(100));
+        heard.hear(5200, None, at(200));
+        heard.hear(5200, Some(1), at(200));
+        assert_eq!(heard.reading(at(300)), Some(4999));
+    }
 }

@@ -157,7 +157,7 @@ impl Shard {
 
     fn step_down(&mut self, cx: &mut Context) {
         tracing::info!(shard = self.number, "this node no longer leads");
-        self.heard_clock.hear(self.clock.reading(cx.now), cx.now.monotonic);
+        self.heard_clock.hear(self.clock.reading(cx.now), self.leadership.term, cx.now.monotonic);
         (self.leadership.term, self.leadership.catalog_at_end) = (None, self.catalog().version());
         self.refuse_uncommitted(&Refusal::leader_changed(), cx);
         self.give_up_jobs(cx);

@@ -150,6 +150,15 @@ impl Shard {
 
     #[inline]
     pub(crate) fn handle(&mut self, op: ShardOp, cx: &mut Context) {
+        // A node that was cut off may name a topic that has since been deleted and made again.
+        // "Empty" or "no such topic" would be a wrong answer about the new one.
+        if cx.shape.is_cluster()
+            && let Some((caller, topic)) = op.asks_about()
+            && cx.catalog.topic_by_id(topic).is_none()
+        {
+            let refusal = Refusal::Unavailable("the topic was deleted meanwhile".into());
+            return cx.post.answer(caller, Err(refusal));
+        }
         match op {
             ShardOp::Append(origin, append) => self.append(origin, &append, cx),
             ShardOp::Pull(caller, pull) => {
@@ -157,16 +166,6 @@ impl Shard {
             }
             ShardOp::Commit { caller, group, queue, offset } => {
                 self.commit(caller, group, queue, offset, cx)
-            }
-            // A node that was cut off may name a topic that has since been deleted and made again.
-            // "No offset" would be a wrong answer about the new one.
-            ShardOp::GroupOffset { caller, queue, .. } | ShardOp::Inspect(caller, queue, _)
-                if cx.shape.is_cluster() && cx.catalog.topic_by_id(queue.topic).is_none() =>
-            {
-                cx.post.answer(
-                    caller,
-                    Err(Refusal::Unavailable("the topic was deleted meanwhile".into())),
-                )
             }
             ShardOp::GroupOffset { caller, group, queue, or_start } => {
                 self.group_offset(caller, group, queue, or_start, cx);

@@ -21,9 +21,6 @@ impl Shard {
         cx: &mut Context,
     ) {
         let now = cx.now.monotonic;
-        if let Some(clock_ms) = clock_ms {
-            self.heard_clock.hear(clock_ms, now);
-        }
         let archive = &self.applied.archive;
         match (gossip, &mut self.copying) {
             (Gossip::Raft(message), _) => {
@@ -46,6 +43,11 @@ impl Shard {
                 copying.take_piece(piece, body, &mut self.log, now, &mut cx.disk)
             }
             _ => {}
+        }
+        // Last, since the message may have made its sender known as the leader.
+        if let Some(clock_ms) = clock_ms {
+            let term = (self.log.leader() == Some(from)).then(|| self.log.term());
+            self.heard_clock.hear(clock_ms, term, now);
         }
     }
 

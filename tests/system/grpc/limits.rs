@@ -180,3 +180,13 @@ fn a_client_that_keeps_its_window_shut_is_given_few_messages() {
         );
     }
 }
+
+#[test]
+fn both_protocols_share_the_limit_on_connections() {
+    let server = Server::new().with(&["--threads", "1", "--max-connections", "3"]).started();
+    let mut held = [(); 3].map(|()| server.client());
+    held.iter_mut().for_each(|client| drop(client.call(calls::cluster_info())));
+    let mut refused = TcpStream::connect(server.ports.grpc).unwrap();
+    assert_eq!(refused.read(&mut [0]).unwrap(), 0);
+    assert!(server.log().contains("refused a connection: the limit is 3"));
+}
