@@ -183,6 +183,7 @@ impl Book {
 
     pub(super) fn closed(&mut self, link: LinkId) {
         self.upsets += 1;
+        self.parcels.iter_mut().for_each(|parcel| parcel.flight.closed(link));
         self.members.closed(link);
         self.replies.closed(link);
     }
@@ -195,7 +196,10 @@ impl Book {
     pub(super) fn take_back(&mut self, since: Moment) {
         self.parcels.iter_mut().for_each(|parcel| parcel.take_back(since));
         self.queues.iter_mut().for_each(|queue| queue.take_back(since, &mut self.parcels));
-        self.popped_at.take_if(|at| *at >= since);
+        // The group may be set up again, which is a reset if its first pops were kept after all.
+        if self.popped_at.take_if(|at| *at >= since).is_some() {
+            self.may_be_exhausted_again();
+        }
         self.reset.take_back(since);
         self.lane_starts.values_mut().for_each(|starts| starts.retain(|(_, at)| *at < since));
         self.members.take_back(since);

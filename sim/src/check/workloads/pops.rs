@@ -14,6 +14,7 @@ use super::parcel::SELECTORS;
 use super::weather::{At, Wait};
 use super::{Book, MAX_RETRIES, Station};
 use crate::check::{Verdict, ensure};
+use crate::net::LinkId;
 use crate::scenario::WorkloadKind;
 
 /// The filter of every pop, among [`SELECTORS`].
@@ -25,6 +26,8 @@ pub(super) struct Flight {
     /// When a reply last told of it, and that reply's `popTime`, which only ever rises.
     told: Option<(Moment, i64)>,
     pub(super) hidden: Wait,
+    /// The push consumer's connection, with which that wait ends.
+    leased_to: Option<LinkId>,
     /// The fewest retries that its next delivery may show.
     next_retries: i32,
     /// The id of the ordered pop that brought it.
@@ -40,6 +43,12 @@ impl Flight {
         self.acked.take_if(|(at, _)| *at >= since);
         if self.told.is_some_and(|(at, _)| at >= since) {
             self.forget();
+        }
+    }
+
+    pub(super) fn closed(&mut self, link: LinkId) {
+        if self.leased_to.take_if(|it| *it == link).is_some() {
+            self.hidden = Wait::default();
         }
     }
 
@@ -96,6 +105,10 @@ impl Book {
             flight.acked = None;
             flight.forget();
         }
+        self.may_be_exhausted_again();
+    }
+
+    pub(super) fn may_be_exhausted_again(&mut self) {
         for parcel in &mut self.parcels {
             parcel.due((Station::Dead, MAX_RETRIES + 1)).most += 1;
         }
@@ -163,6 +176,7 @@ impl Book {
                 "message {serial} is popped again, and shows only {retries} retries"
             );
             (flight.told, flight.hidden) = (Some((at.now, pop_ms)), hidden);
+            flight.leased_to = self.spec.is_pushed(at.client).then_some(at.link);
             (flight.next_retries, flight.attempt) = (retries + 1, attempt.clone());
         }
         if attempt.is_some() {
@@ -242,7 +256,8 @@ impl Book {
         for (queue, serial) in self.named_by_ack(request).unwrap_or_default() {
             let flight = &mut self.parcels[serial].flight;
             if !self.reset.clouds(queue, arrived) && flight.told.is_none_or(|(_, it)| it < pop_ms) {
-                (flight.told, flight.hidden) = (Some((at.now, pop_ms)), hidden);
+                (flight.told, flight.hidden, flight.leased_to) =
+                    (Some((at.now, pop_ms)), hidden, None);
             }
         }
         Ok(())
