@@ -2,29 +2,24 @@
 
 use std::time::Duration;
 
-use gantry_client::{Driver, now};
+use gantry_client::{Client, Security, Tokio};
 use gantry_core::client::calls::Call;
-use gantry_core::client::{Address, CallEvent, Caller, Error, Reply};
+use gantry_core::client::{Address, Error, Reply};
 use gantry_core::wire::FrameWriter;
 
 /// Long enough for a busy broker to read from its disk.
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Connections that stay open until it is dropped.
-pub(crate) struct Link(Driver<Caller<()>>);
+pub(crate) struct Link(Client);
 
 impl Link {
-    pub(crate) fn new(driver: Driver<Caller<()>>) -> Self {
-        Self(driver)
+    pub(crate) fn new(security: Security) -> Self {
+        Self(Client::from_parts::<Tokio>(Vec::new(), security))
     }
 
     pub(crate) async fn call(&mut self, to: &Address, call: impl Call) -> Result<Reply, Error> {
-        self.0.machine.call(now(), to, TIMEOUT, (), call);
-        loop {
-            if let CallEvent::Answered { result, .. } = self.0.next_event().await {
-                return result;
-            }
-        }
+        self.0.call(to, TIMEOUT, call).await
     }
 }
 

@@ -106,12 +106,15 @@ fn main() -> ExitCode {
 
 /// `GANTRY_LOG` chooses what is logged, as in `debug` or `info,gantry_core=trace`.
 fn log_to_stderr(format: LogFormat) {
+    let directive = |text: &str| text.parse().expect("the directive is well formed");
     let filter = EnvFilter::builder()
         .with_env_var("GANTRY_LOG")
         .with_default_directive(LevelFilter::INFO.into())
         .from_env_lossy()
         // glommio logs an error when the adapter, on purpose, keeps it from busy-polling the disk.
-        .add_directive("glommio::reactor=off".parse().expect("the directive is well formed"));
+        .add_directive(directive("glommio::reactor=off"))
+        // The commands say what the client warns of, in their own words.
+        .add_directive(directive("gantry_client=error"));
     let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr);
     match format {
         LogFormat::Text => log.with_ansi(io::stderr().is_terminal()).with_target(false).init(),

@@ -8,9 +8,9 @@ use std::time::Duration;
 use anyhow::{anyhow, bail};
 use clap::builder::BoolishValueParser;
 use gantry_client::rustls::ClientConfig;
-use gantry_client::{Driver, Security, block_on, now};
+use gantry_client::{Client, Security, Tokio, block_on};
 use gantry_core::access::{ADMINISTRATOR, Credentials, Secret};
-use gantry_core::client::{Address, CallEvent, Caller, Error, Machine, Reply};
+use gantry_core::client::{Address, Error, Reply, parse_addresses};
 use gantry_core::wire::FrameWriter;
 use gantry_core::wire::code::{reply, request};
 use gantry_runtime::tls::{self, Identity, Trust};
@@ -32,7 +32,7 @@ pub(crate) struct NameServers {
         value_name = "HOST:PORT",
         env = "NAMESRV_ADDR",
         default_value = "127.0.0.1:9876",
-        value_parser = parse
+        value_parser = parse_addresses
     )]
     // The full path keeps clap from taking this for a repeated option.
     pub(crate) addresses: std::vec::Vec<Address>,
@@ -67,24 +67,6 @@ pub(crate) struct NameServers {
     client_key: Option<PathBuf>,
 }
 
-pub(crate) fn parse(list: &str) -> Result<Vec<Address>, String> {
-    let named = list.split([';', ',']).map(str::trim).filter(|address| !address.is_empty());
-    let addresses = named.map(|address| match address.rsplit_once(':') {
-        Some((host, port)) if is_host(host) && port.parse::<u16>().is_ok_and(|port| port > 0) => {
-            Ok(address.into())
-        }
-        _ => Err(format!("{address:?} is not HOST:PORT, as in 127.0.0.1:9876")),
-    });
-    match addresses.collect::<Result<Vec<_>, _>>()? {
-        none if none.is_empty() => Err("it names no server".into()),
-        addresses => Ok(addresses),
-    }
-}
-
-fn is_host(host: &str) -> bool {
-    !host.is_empty() && host.chars().all(|it| it.is_ascii_alphanumeric() || "-_.:[]%".contains(it))
-}
-
 impl NameServers {
     /// Makes one request of the first name server that answers, and fails unless it succeeds.
     pub(crate) fn call(&self, code: i32, write: impl Fn(FrameWriter)) -> anyhow::Result<Reply> {
@@ -109,17 +91,11 @@ impl NameServers {
         code: i32,
         write: impl Fn(FrameWriter),
     ) -> anyhow::Result<Reply> {
-        let mut driver = self.driver(Caller::default())?;
         let mut failure = Error::Invalid("no server is known".into());
         for address in addresses {
-            driver.machine.call(now(), address, CALL_TIMEOUT, (), (code, &write));
-            let result = block_on(async {
-                loop {
-                    if let CallEvent::Answered { result, .. } = driver.next_event().await {
-                        return anyhow::Ok(result);
-                    }
-                }
-            })?;
+            let client = self.client()?;
+            let call = client.call(address, CALL_TIMEOUT, (code, &write));
+            let result = block_on(async { anyhow::Ok(call.await) })?;
             match result {
                 Ok(reply) => return reply.success().map(|()| reply).map_err(|it| self.explain(it)),
                 Err(error) => failure = error,
@@ -128,9 +104,9 @@ impl NameServers {
         Err(self.explain(failure))
     }
 
-    /// A driver that signs and encrypts as the options say.
-    pub(crate) fn driver<M: Machine>(&self, machine: M) -> anyhow::Result<Driver<M>> {
-        Ok(Driver::secured(machine, self.security()?))
+    /// A client that signs and encrypts as the options say.
+    pub(crate) fn client(&self) -> anyhow::Result<Client> {
+        Ok(Client::from_parts::<Tokio>(self.addresses.clone(), self.security()?))
     }
 
     pub(crate) fn security(&self) -> anyhow::Result<Security> {
@@ -190,23 +166,6 @@ impl NameServers {
                 anyhow!("{error}; start `gantry serve`, or name another server with -n HOST:PORT")
             }
             _ => error.into(),
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn lists_are_read_as_people_write_them() {
-        let expected: Vec<Address> = vec!["mq-1:9876".into(), "[::1]:9877".into()];
-        for list in ["mq-1:9876;[::1]:9877", " mq-1:9876 , [::1]:9877;\r\n"] {
-            assert_eq!(parse(list).unwrap(), expected);
-        }
-        for list in ["", ";", "mq-1", "mq-1:", ":9876", "mq-1:0", "mq-1:99999", "http://mq-1:9876"]
-        {
-            assert!(parse(list).is_err(), "{list:?}");
         }
     }
 }

@@ -4,8 +4,7 @@ use std::ffi::OsString;
 use std::io::{self, IsTerminal, Read, Write};
 
 use anyhow::{Context, bail};
-use gantry_client::{block_on, now, random_seed};
-use gantry_core::client::{Message, Producer, ProducerEvent, ProducerOptions, QueueChoice, Sent};
+use gantry_client::{Error, Message, Sent, block_on};
 use gantry_core::config::MAX_MESSAGE_BYTES;
 
 use crate::name_servers::NameServers;
@@ -43,27 +42,17 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     if let Some(key) = &args.key {
         message = message.with_key(key);
     }
-    let options = ProducerOptions {
-        // Brokers have their own limits, and say so.
-        message_bytes: MAX_MESSAGE_BYTES,
-        attempts: 3,
-        ..ProducerOptions::new(args.name_servers.addresses.clone())
+    // Brokers have their own limits, and say so.
+    let producer = args.name_servers.client()?.producer().max_message_bytes(MAX_MESSAGE_BYTES);
+    let explain = |error: Error| match error.may_have_happened() {
+        true => args.name_servers.explain(error).context("the message may or may not be stored"),
+        false => args.name_servers.explain(error),
     };
-    let mut driver = args.name_servers.driver(Producer::new(options, random_seed())?)?;
-    let choice = args.key.map_or(QueueChoice::Any, QueueChoice::ByKey);
-    driver.machine.send(now(), &args.topic, choice, message)?;
-
-    let Sent { queue, offset, message_id } = block_on(async {
-        loop {
-            if let ProducerEvent::Finished { result, .. } = driver.next_event().await {
-                return result.map_err(|error| match error.may_have_happened() {
-                    true => args
-                        .name_servers
-                        .explain(error)
-                        .context("the message may or may not be stored"),
-                    false => args.name_servers.explain(error),
-                });
-            }
+    let Sent { queue, offset, message_id, .. } = block_on(async {
+        let producer = producer.attempts(3).start()?;
+        match &args.key {
+            Some(key) => producer.send_ordered(&args.topic, key, message).await.map_err(explain),
+            None => producer.send(&args.topic, message).await.map_err(explain),
         }
     })?;
     let (topic, broker, queue) = (args.topic, queue.broker_name.escape_debug(), queue.queue_id);

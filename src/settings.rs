@@ -86,7 +86,7 @@ pub(crate) struct Settings {
 
     /// RocketMQ's name servers, separated by ";", in whose routes the broker also appears
     #[arg(long, help_heading = NETWORK, value_name = "HOST:PORT")]
-    #[arg(value_parser = crate::name_servers::parse)]
+    #[arg(value_parser = gantry_core::client::parse_addresses)]
     pub(crate) register_with: Option<std::vec::Vec<Address>>,
 
     #[command(flatten)]

@@ -3,8 +3,10 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
-use gantry_client::{Driver, now};
-use gantry_core::client::{CallEvent, Caller, PullStatus, calls};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use gantry_client::{Client, Tokio};
+use gantry_core::client::{PullStatus, calls};
 use gantry_core::wire::Record;
 use gantry_core::wire::body::Subscription;
 
@@ -72,7 +74,8 @@ pub(crate) async fn drain(
         expression_type: "TAG".into(),
         ..Subscription::default()
     };
-    let pull = |caller: &mut Caller<(usize, u64)>, queue: usize, offset: u64| {
+    let client = Client::from_parts::<Tokio>(Vec::new(), target.security.clone());
+    let pull = async |queue: usize, offset: u64| {
         let call = calls::Pull {
             group: &target.name,
             queue: &target.queues[queue],
@@ -83,27 +86,20 @@ pub(crate) async fn drain(
             subscription: &subscription,
             self_contained: true,
         };
-        caller.call(now(), target.master_of(queue), BROKER_TIMEOUT, (queue, offset), call);
+        (queue, offset, client.call(target.master_of(queue), BROKER_TIMEOUT, call).await)
     };
     let filler = filler(body_bytes);
-    let mut driver = Driver::secured(Caller::default(), target.security.clone());
-    let mut open_queues = 0;
-    for queue in (0..ends.len()).filter(|&queue| ends[queue] > 0) {
-        pull(&mut driver.machine, queue, 0);
-        open_queues += 1;
-    }
+    let unread = (0..ends.len()).filter(|&queue| ends[queue] > 0);
+    let mut pulls: FuturesUnordered<_> = unread.map(|queue| pull(queue, 0)).collect();
 
     let (mut read, mut report_at) = (0_u64, Instant::now());
-    while open_queues > 0 {
+    while let Some((queue, offset, result)) = pulls.next().await {
         if Instant::now() >= report_at {
             report_at = Instant::now() + PROGRESS_EVERY;
             let share = read as f64 / ends.iter().map(|&end| end as f64).sum::<f64>();
             let done = SENDING_SHARE + (1.0 - SENDING_SHARE) * share.min(1.0);
             observer(Progress { stage: "reading back", done })?;
         }
-        let CallEvent::Answered { tag: (queue, offset), result } = driver.next_event().await else {
-            continue;
-        };
         let pulled = result.and_then(|reply| reply.pulled()).context("cannot read back")?;
         let mut records = &pulled.records[..];
         while !records.is_empty() {
@@ -118,9 +114,7 @@ pub(crate) async fn drain(
         }
         let goes_on = pulled.status != PullStatus::Moved && pulled.next_offset > offset;
         if goes_on && pulled.next_offset < ends[queue] {
-            pull(&mut driver.machine, queue, pulled.next_offset);
-        } else {
-            open_queues -= 1;
+            pulls.push(pull(queue, pulled.next_offset));
         }
     }
     Ok(())

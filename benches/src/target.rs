@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use gantry_client::{Driver, Security, now, random_seed};
+use gantry_client::{Client, Security, Tokio, random_seed};
 use gantry_core::client::calls::{self, Call};
-use gantry_core::client::{Address, CallEvent, Caller, Error, Reply};
+use gantry_core::client::{Address, Error, Reply};
 use gantry_core::wire::body::MessageQueue;
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(3);
@@ -114,7 +114,7 @@ impl Target {
 }
 
 /// Makes one request at a time, and stays connected between them.
-pub(crate) struct Line(Driver<Caller<()>>);
+pub(crate) struct Line(Client);
 
 impl Line {
     pub(crate) fn new() -> Self {
@@ -122,7 +122,7 @@ impl Line {
     }
 
     fn secured(security: &Security) -> Self {
-        Self(Driver::secured(Caller::default(), security.clone()))
+        Self(Client::from_parts::<Tokio>(Vec::new(), security.clone()))
     }
 
     pub(crate) async fn ask(
@@ -131,11 +131,6 @@ impl Line {
         timeout: Duration,
         call: impl Call,
     ) -> Result<Reply, Error> {
-        self.0.machine.call(now(), address, timeout, (), call);
-        loop {
-            if let CallEvent::Answered { result, .. } = self.0.next_event().await {
-                return result;
-            }
-        }
+        self.0.call(address, timeout, call).await
     }
 }

@@ -4,10 +4,10 @@ use std::io;
 use std::sync::Arc;
 
 use gantry_core::access::Credentials;
-pub use tokio_rustls::rustls;
+pub use rustls;
 
-use self::rustls::ClientConfig;
-use self::rustls::pki_types::ServerName;
+use rustls::ClientConfig;
+use rustls::pki_types::ServerName;
 
 /// By default, requests are unsigned and in cleartext.
 #[derive(Debug, Clone, Default)]

@@ -3,6 +3,8 @@
 //! Nothing here touches a socket, a file, a thread or a clock. An adapter feeds a [`Worker`]
 //! [`Input`]s and carries out its [`Output`]s, so production and the simulator run the same code.
 
+#![cfg_attr(not(feature = "grpc"), expect(dead_code, reason = "only gRPC makes some operations"))]
+
 pub mod access;
 mod catalog;
 pub mod client;

@@ -100,6 +100,8 @@ pub enum Mark {
     SendRefusedAtBudget,
     /// A connection was paused until other sends were answered.
     SenderPaused,
+    /// A producer put two sends into one request.
+    SendsGathered,
     /// A send was refused after the longest pause.
     SendShed,
     /// A connection was paused until it took its replies.

@@ -29,6 +29,8 @@ pub struct Glommio;
 impl Runtime for Glommio {
     type Socket = GlommioSocket;
 
+    const USUAL_DISK: Backend = Backend::Uring;
+
     fn block_on<T: 'static>(future: impl Future<Output = T> + 'static) -> io::Result<T> {
         // glommio panics where io_uring is refused.
         Backend::Uring.probe()?;

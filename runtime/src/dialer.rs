@@ -32,7 +32,7 @@ impl Dialer {
     pub(crate) fn dial(&self, ticket: DialTicket, address: Arc<str>) {
         let (sender, waker) = (self.sender.clone(), self.waker.clone());
         let attempt = move || {
-            let result = connect(&address);
+            let result = dial(&address);
             let result =
                 result.inspect_err(|error| tracing::debug!(%address, %error, "cannot connect"));
             // The worker may have stopped meanwhile.
@@ -49,21 +49,20 @@ impl Dialer {
     }
 }
 
-fn connect(address: &str) -> io::Result<Accepted> {
+fn dial(address: &Arc<str>) -> io::Result<Accepted> {
+    let stream = connect(address, CONNECT_TIMEOUT)?;
+    let (local, peer) = (stream.local_addr()?, stream.peer_addr()?);
+    let (service, seat, dial) = (Service::Peer, Seat::default(), Some(address.clone()));
+    Ok(Accepted { stream, service, local, peer, seat, dial })
+}
+
+/// Connects to `host:port`, ready for [`Runtime::adopt`](crate::Runtime::adopt). It blocks, for up to
+/// `timeout` on each address that the host has.
+pub fn connect(address: &str, timeout: Duration) -> io::Result<TcpStream> {
     let mut failure = io::Error::from(ErrorKind::AddrNotAvailable);
     for peer in address.to_socket_addrs()? {
-        match TcpStream::connect_timeout(&peer, CONNECT_TIMEOUT) {
-            Ok(stream) => {
-                let (local, service, seat) = (prepare(&stream)?, Service::Peer, Seat::default());
-                return Ok(Accepted {
-                    stream,
-                    service,
-                    local,
-                    peer,
-                    seat,
-                    dial: Some(address.into()),
-                });
-            }
+        match TcpStream::connect_timeout(&peer, timeout) {
+            Ok(stream) => return prepare(&stream).map(|_| stream),
             Err(error) => failure = error,
         }
     }

@@ -22,7 +22,6 @@ use crate::doorbell::Doorbell;
 use crate::mailbox::{Inbox, Outbox};
 use crate::{Error, Runtime, Tls};
 
-mod buffers;
 mod clock;
 mod connections;
 mod handshakes;

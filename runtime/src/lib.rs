@@ -6,6 +6,7 @@
 
 mod acceptor;
 mod broker;
+mod buffers;
 mod control;
 mod dialer;
 pub mod disk;
@@ -19,6 +20,8 @@ mod runtime;
 pub mod tls;
 
 pub use broker::{Broker, GrpcPort, Options, Stopper};
+pub use buffers::ReadBuffers;
+pub use dialer::connect;
 pub use door::Door;
 pub use error::Error;
 pub use runtime::{Runtime, Socket};

@@ -10,11 +10,14 @@ use crate::disk::{Backend, Directory, Disk};
 
 /// An async runtime that can drive a worker.
 ///
-/// Nothing it makes has to be `Send`. All other functions are called from inside
-/// [`block_on`](Self::block_on), on its thread.
+/// Nothing it makes has to be `Send`. A broker calls all other functions from inside
+/// [`block_on`](Self::block_on), on its thread. A client calls them from the application's executor.
 pub trait Runtime: 'static {
     /// A connection that the runtime watches.
     type Socket: Socket;
+
+    /// A disk back end that works wherever the runtime does.
+    const USUAL_DISK: Backend = Backend::Threads;
 
     /// Runs `future` on a new single-threaded executor, on the calling thread.
     fn block_on<T: 'static>(future: impl Future<Output = T> + 'static) -> io::Result<T>;

@@ -1,5 +1,6 @@
 //! `gantry bench`: the command line of the load generator.
 
+mod client;
 mod grpc;
 mod print;
 mod trials;
@@ -83,6 +84,8 @@ enum Kind {
     },
     /// Start Gantry, and measure the CPU that a message costs it over gRPC
     Grpc(grpc::Args),
+    /// Measure the Rust client, sending and consuming through a running broker
+    Client(client::Args),
     /// Start Gantry, and measure its timers
     Timers(trials::TimersArgs),
     /// Start Gantry, fill it, and measure look-ups by key
@@ -138,6 +141,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
         None => one_run(args)?,
         Some(Kind::Runtimes(contest)) => runtimes(&contest)?,
         Some(Kind::Grpc(args)) => grpc::run(args)?,
+        Some(Kind::Client(args)) => client::run(&args)?,
         Some(Kind::Timers(timers)) => trials::timers(&timers)?,
         Some(Kind::Lookup(lookup)) => trials::lookup(&lookup)?,
         Some(Kind::Compare { rocketmq, rocketmq_warm_up, runtime, disk, contest }) => {

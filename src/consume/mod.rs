@@ -6,11 +6,10 @@ use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use gantry_client::{Driver, block_on, now, random_seed};
-use gantry_core::client::{
-    Consumer, ConsumerEvent, ConsumerOptions, Delivery, Error, Loss, Machine, Start,
+use futures_util::FutureExt;
+use gantry_client::{
+    Consumer, ConsumerBuilder, ConsumerEvent, Delivery, Error, Filter, Start, block_on, random_seed,
 };
-use gantry_core::wire::body::MessageModel;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::{JoinHandle, spawn_blocking};
 
@@ -79,22 +78,24 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
         !(args.raw && io::stdout().is_terminal()),
         "--raw could garble a terminal, so send the output to a file or a pipe"
     );
-    let consumer = Consumer::new(now(), options(&args), random_seed())?;
-    let mut reader = Reader {
-        driver: args.name_servers.driver(consumer)?,
-        args,
-        unfinished: Vec::new(),
-        writing: None,
-        reading: false,
-        last_failure: None,
-    };
+    let builder = builder(&args)?;
     block_on(async {
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut terminate = signal(SignalKind::terminate())?;
+        let mut signalled = async || {
+            tokio::select! {
+                _ = interrupt.recv() => {}
+                _ = terminate.recv() => {}
+            }
+        };
+        let consumer = tokio::select! {
+            started = builder.start() => started.map_err(|it| args.name_servers.explain(it))?,
+            () = signalled() => return Ok(()),
+        };
+        let mut reader = Reader { consumer, unfinished: Vec::new(), writing: None };
         let shown = tokio::select! {
-            result = reader.show_messages() => result,
-            _ = interrupt.recv() => Ok(()),
-            _ = terminate.recv() => Ok(()),
+            result = reader.show_messages(&args) => result,
+            () = signalled() => Ok(()),
         };
         tokio::select! {
             left = reader.leave() => shown.and(left),
@@ -103,57 +104,58 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     })
 }
 
-fn options(args: &Args) -> ConsumerOptions {
-    let group = args.group.as_deref().unwrap_or(ONLOOKERS);
-    let client_id = format!("gantry-consume@{:016x}", random_seed());
-    let options = ConsumerOptions::new(args.name_servers.addresses.clone(), group, &client_id);
-    ConsumerOptions {
-        model: match args.group {
-            Some(_) => MessageModel::Clustering,
-            None => MessageModel::Broadcasting,
-        },
-        start: match args.from {
+fn builder(args: &Args) -> anyhow::Result<ConsumerBuilder> {
+    let (mut is_under_way, mut last_failure) = (false, None);
+    let report = move |event| match event {
+        ConsumerEvent::Gained { .. } => is_under_way = true,
+        ConsumerEvent::Failed(error) if last_failure.as_ref() != Some(&error) => {
+            match &error {
+                Error::NoRoute(topic) => eprintln!("Waiting for the topic {topic} to appear"),
+                // A first failure may end the command, which then says so itself.
+                _ if !is_under_way => return is_under_way = true,
+                _ => eprintln!("warning: {error}; trying again"),
+            }
+            last_failure = Some(error);
+        }
+        _ => {}
+    };
+    let builder = (args.name_servers.client()?)
+        .consumer(args.group.as_deref().unwrap_or(ONLOOKERS))
+        .client_id(&format!("gantry-consume@{:016x}", random_seed()))
+        .filtered(&args.topic, Filter::Tags(args.tag.clone()))
+        .start_at(match args.from {
             End::First => Start::First,
             End::Last => Start::Last,
-        },
-        ..options.subscribe(&args.topic, &args.tag)
-    }
+        })
+        .on_event(report);
+    Ok(if args.group.is_some() { builder } else { builder.broadcast() })
 }
 
 struct Reader {
-    driver: Driver<Consumer>,
-    args: Args,
+    consumer: Consumer,
     /// Taken, and not known to be written.
     unfinished: Vec<Delivery>,
     writing: Option<JoinHandle<io::Result<()>>>,
-    /// Once a queue has been gained, failures are waited out.
-    reading: bool,
-    last_failure: Option<Error>,
 }
 
 impl Reader {
-    async fn show_messages(&mut self) -> anyhow::Result<()> {
-        let style = match (self.args.raw, self.args.details) {
+    async fn show_messages(&mut self, args: &Args) -> anyhow::Result<()> {
+        let style = match (args.raw, args.details) {
             (true, _) => Style::Raw,
             (_, true) => Style::Detailed,
             _ => Style::Line,
         };
-        let mut wanted = self.args.count.unwrap_or(u64::MAX);
+        let mut wanted = args.count.unwrap_or(u64::MAX);
         while wanted > 0 {
-            while let Some(event) = self.driver.machine.poll_event() {
-                self.note(event)?;
-            }
-            let mut text = Vec::new();
-            while (self.unfinished.len() as u64) < wanted.min(BATCH_MESSAGES)
-                && text.len() < 1 << 20
-                && let Some(delivery) = self.driver.machine.poll_delivery(now())
-            {
+            let (mut next, mut text) = (self.consumer.recv().await, Vec::new());
+            while let Some(delivery) = next.take() {
                 style.append(&delivery, &mut text);
                 self.unfinished.push(delivery);
-            }
-            if self.unfinished.is_empty() {
-                self.driver.turn().await;
-                continue;
+                if (self.unfinished.len() as u64) < wanted.min(BATCH_MESSAGES)
+                    && text.len() < 1 << 20
+                {
+                    next = self.consumer.recv().now_or_never().flatten();
+                }
             }
             wanted -= self.unfinished.len() as u64;
             self.writing = Some(spawn_blocking(move || {
@@ -167,54 +169,24 @@ impl Reader {
         Ok(())
     }
 
-    /// Stays in the group however long the reader takes. Safe to cancel.
+    /// Safe to cancel.
     async fn finish_writing(&mut self) -> io::Result<()> {
         let Some(writing) = &mut self.writing else { return Ok(()) };
-        let written = loop {
-            tokio::select! {
-                written = &mut *writing => break written,
-                () = self.driver.turn() => {}
-            }
-        };
+        let written = writing.await;
         self.writing = None;
         written??;
-        for delivery in self.unfinished.drain(..) {
-            self.driver.machine.finish(now(), delivery.ticket);
-        }
-        Ok(())
-    }
-
-    fn note(&mut self, event: ConsumerEvent) -> anyhow::Result<()> {
-        match event {
-            ConsumerEvent::Gained { .. } => self.reading = true,
-            ConsumerEvent::Failed(error) if self.last_failure.as_ref() != Some(&error) => {
-                match &error {
-                    Error::NoRoute(topic) => eprintln!("Waiting for the topic {topic} to appear"),
-                    _ if self.reading => eprintln!("warning: {error}; trying again"),
-                    _ => return Err(self.args.name_servers.explain(error)),
-                }
-                self.last_failure = Some(error);
-            }
-            _ => {}
-        }
+        self.unfinished.drain(..).for_each(Delivery::ack);
         Ok(())
     }
 
     async fn leave(&mut self) -> anyhow::Result<()> {
         tokio::time::timeout(LAST_WRITE, self.finish_writing()).await.ok();
-        for delivery in self.unfinished.drain(..) {
-            self.driver.machine.give_back(now(), delivery);
-        }
-        self.driver.machine.stop(now());
-        let mut committed = true;
-        loop {
-            match self.driver.next_event().await {
-                ConsumerEvent::Lost { reason, .. } => committed &= reason == Loss::HandedOver,
-                ConsumerEvent::Stopped => break,
-                _ => {}
-            }
-        }
-        ensure!(committed, "the group's offsets could not be stored, so messages may be repeated");
+        self.unfinished.clear();
+        let closed = self.consumer.close().await;
+        ensure!(
+            closed.is_ok(),
+            "the group's offsets could not be stored, so messages may be repeated"
+        );
         Ok(())
     }
 }

@@ -1,7 +1,6 @@
 //! Messages as text that cannot act on a terminal.
 
-use gantry_client::decompressed_body;
-use gantry_core::client::Delivery;
+use gantry_client::Received;
 use gantry_core::wire::properties::{self, KEYS, TAGS, UNIQUE_KEY};
 
 /// How a message is written.
@@ -16,19 +15,19 @@ pub(super) enum Style {
 }
 
 impl Style {
-    pub(super) fn append(self, delivery: &Delivery, out: &mut Vec<u8>) {
-        let (record, queue, offset) = (delivery.record(), &delivery.queue, delivery.offset);
+    pub(super) fn append(self, message: &Received, out: &mut Vec<u8>) {
+        let (record, queue, offset) = (message.record(), message.queue(), message.offset());
         let place =
             || format!("broker={} queue={} offset={offset}", queue.broker_name, queue.queue_id);
-        let body = decompressed_body(&record).unwrap_or_else(|error| {
+        if let Some(error) = message.flaw() {
             let place = place().escape_debug().to_string();
             eprintln!(
                 "warning: the message at {place} is shown as stored, not decompressed: {error}"
             );
-            record.body.into()
-        });
+        }
+        let body = message.body();
         if self == Self::Raw {
-            return out.extend_from_slice(&body);
+            return out.extend_from_slice(body);
         }
         if self == Self::Detailed {
             append_harmless(place().as_bytes(), out);
@@ -40,7 +39,7 @@ impl Style {
             }
             out.push(b'\t');
         }
-        append_harmless(&body, out);
+        append_harmless(body, out);
         out.push(b'\n');
     }
 }

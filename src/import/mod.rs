@@ -14,14 +14,14 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
-use gantry_client::{Driver, Security, block_on};
+use gantry_client::{Security, block_on};
 use gantry_core::access::Credentials;
-use gantry_core::client::{Address, Caller, Error};
+use gantry_core::client::{Address, Error, parse_addresses};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use self::plan::Plan;
 use crate::link::Link;
-use crate::name_servers::{self, NameServers};
+use crate::name_servers::NameServers;
 use crate::secret;
 
 const EXAMPLES: &str = "\
@@ -37,7 +37,7 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
     /// RocketMQ's name server, or several separated by ";"
-    #[arg(long, value_name = "HOST:PORT", value_parser = name_servers::parse)]
+    #[arg(long, value_name = "HOST:PORT", value_parser = parse_addresses)]
     from: std::vec::Vec<Address>,
     /// The cluster to copy, if that name server has several
     #[arg(long, value_name = "NAME")]
@@ -88,8 +88,8 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<()> {
     let credentials =
         args.from_access_key.clone().zip(secret).map(|(user, secret)| Credentials { user, secret });
     let mut import = Import {
-        source: Link::new(Driver::secured(Caller::default(), Security { credentials, tls: None })),
-        target: Link::new(args.name_servers.driver(Caller::default())?),
+        source: Link::new(Security { credentials, tls: None }),
+        target: Link::new(args.name_servers.security()?),
         progress: ProgressBar::new(0).with_style(style),
         copied: Copied::default(),
         failures: Vec::new(),

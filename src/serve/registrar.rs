@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use anyhow::{Context, ensure};
-use gantry_client::{Driver, block_on};
-use gantry_core::client::{Address, Caller, calls};
+use gantry_client::{Security, block_on};
+use gantry_core::client::{Address, calls};
 use gantry_core::wire::body::{BrokerData, to_json};
 use gantry_core::wire::code::request;
 
@@ -38,7 +38,7 @@ pub(super) fn start(mut own: SocketAddr, name_servers: &[Address]) -> io::Result
     }
     for foreign in name_servers.iter().cloned() {
         let register = move || {
-            let (link, own) = (Link::new(Driver::new(Caller::default())), own.to_string().into());
+            let (link, own) = (Link::new(Security::default()), own.to_string().into());
             let registrar = Registrar { link, own, foreign, renewed: None };
             block_on(registrar.run())
                 .inspect_err(|error| tracing::error!("cannot register: {error}"))

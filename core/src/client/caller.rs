@@ -42,6 +42,13 @@ pub enum CallEvent<T> {
     },
     /// A broker says that a consumer group of this client has other members now.
     MembersChanged,
+    /// A broker asks about a transaction, or brings the reply to a request.
+    Pushed {
+        /// The broker.
+        from: Address,
+        /// The whole frame.
+        frame: Bytes,
+    },
     /// A connection is gone, and with it whatever the server knew of this client. Comes before the
     /// failures of the calls that were on it.
     Closed(Address),
@@ -165,6 +172,12 @@ impl<T> Caller<T> {
                 }
             } else if head.code == request::MEMBERS_CHANGED {
                 self.events.push_back(CallEvent::MembersChanged);
+            } else if matches!(head.code, request::CHECK_TRANSACTION | request::PUSH_REPLY) {
+                self.events
+                    .push_back(CallEvent::Pushed { from: link.address.clone(), frame: bytes });
+                if !head.is_oneway() {
+                    FrameWriter::new(&mut link.unsent, head.reply(reply::SUCCESS)).end();
+                }
             } else if !head.is_oneway() {
                 let remark = "this client does not support the request";
                 let head = head.reply(reply::NOT_SUPPORTED);

@@ -6,6 +6,7 @@ use crate::wire::{BadField, FrameError};
 
 /// Why a request did not succeed.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum Error {
     /// No connection could be made, so nothing was sent.
     #[error("cannot connect to {address}: {cause}")]
@@ -46,6 +47,18 @@ pub enum Error {
     /// The producer holds as many unfinished sends as it may. One must finish first.
     #[error("too many bytes are waiting to be sent")]
     Full,
+    /// A send spent all of its time behind earlier ones to its queue, and was not made.
+    #[error("earlier sends to the same queue took all of this one's time")]
+    Overdue,
+    /// A request was sent, and no consumer answered it in time.
+    #[error("no consumer answered the request in time")]
+    NoReply,
+    /// A consumer has stopped without its brokers having heard of all that it did.
+    #[error("some messages were unfinished or not committed, and may be delivered again")]
+    Unsettled,
+    /// The runtime that the client ran on has shut down.
+    #[error("the client's runtime has shut down")]
+    Closed,
 }
 
 impl Error {
@@ -53,10 +66,12 @@ impl Error {
     pub fn may_have_happened(&self) -> bool {
         match self {
             Self::ConnectionLost { .. } | Self::TimedOut(_) | Self::Malformed(_) => true,
+            Self::NoReply | Self::Unsettled | Self::Closed => true,
             Self::Refused { code, .. } => {
                 *code == reply::SYSTEM_ERROR || reply::STORED_UNSAFELY.contains(code)
             }
-            Self::Unreachable { .. } | Self::NoRoute(_) | Self::Invalid(_) | Self::Full => false,
+            Self::Unreachable { .. } | Self::NoRoute(_) | Self::Invalid(_) => false,
+            Self::Full | Self::Overdue => false,
         }
     }
 
@@ -69,17 +84,22 @@ impl Error {
                         *code,
                         reply::SYSTEM_BUSY
                             | reply::SERVICE_NOT_AVAILABLE
-                            | reply::NO_PERMISSION
                             | reply::TOPIC_NOT_EXIST
                             | reply::GO_AWAY
                     )
             }
-            Self::Invalid(_) | Self::Malformed(_) => false,
+            Self::Invalid(_) | Self::Malformed(_) | Self::Unsettled | Self::Closed => false,
             _ => true,
         }
     }
 
-    pub(super) fn has_code(&self, expected: i32) -> bool {
+    /// Whether the server refused the credentials, or does not let their user do this.
+    pub fn is_denied(&self) -> bool {
+        self.has_code(reply::NO_PERMISSION)
+    }
+
+    /// Whether the server refused with this one of the [`reply`] codes.
+    pub fn has_code(&self, expected: i32) -> bool {
         matches!(self, Self::Refused { code, .. } if *code == expected)
     }
 }

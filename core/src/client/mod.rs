@@ -1,7 +1,7 @@
 //! RocketMQ clients as state machines, for Gantry and for RocketMQ itself.
 //!
-//! [`Producer`] and [`Consumer`] are built on [`Caller`], which makes single [`calls`]. All three
-//! are [`Machine`]s, so one driver serves them, over sockets or inside the simulator.
+//! [`Producer`], [`Consumer`] and [`Popper`] are built on [`Caller`], which makes single [`calls`].
+//! All are [`Machine`]s, so one driver serves them, over sockets or inside the simulator.
 
 mod alarm;
 mod caller;
@@ -10,6 +10,7 @@ mod consumer;
 mod error;
 mod frames;
 pub(crate) mod java;
+mod presence;
 mod producer;
 mod reply;
 mod routes;
@@ -17,18 +18,19 @@ mod routes;
 mod tests;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 
 pub use caller::{CallEvent, Caller};
 pub use consumer::{
-    Consumer, ConsumerEvent, ConsumerHabits, ConsumerOptions, Delivery, Loss, Start, Strategy,
-    Ticket,
+    Consumer, ConsumerEvent, ConsumerHabits, ConsumerOptions, Delivery, Filter, Loss, Outcome,
+    Popper, Source, Start, Strategy, Ticket,
 };
 pub use error::Error;
 pub use frames::Frames;
 pub use producer::{
-    Message, MessageId, Producer, ProducerEvent, ProducerOptions, QueueChoice, SendId, Sent,
+    Half, Message, MessageId, Producer, ProducerEvent, ProducerOptions, QueueChoice, SendId, Sent,
 };
 pub use reply::{PullStatus, Pulled, Receipt, Reply};
 pub use routes::{RouteHabits, TopicRoute};
@@ -36,8 +38,30 @@ pub use routes::{RouteHabits, TopicRoute};
 use crate::wire::body::MessageQueue;
 use crate::{ConnectionId, Moment, Now};
 
+/// For every request but a send, a pull and a pop, as long as stock clients wait.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
+
 /// A server as `host:port`, the way routes spell it. The driver resolves it.
 pub type Address = Arc<str>;
+
+/// Reads a list of name servers, as in `mq-1:9876;mq-2:9876`.
+pub fn parse_addresses(list: &str) -> Result<Vec<Address>, Error> {
+    let is_host = |host: &str| {
+        !host.is_empty()
+            && host.chars().all(|it| it.is_ascii_alphanumeric() || "-_.:[]%".contains(it))
+    };
+    let named = list.split([';', ',']).map(str::trim).filter(|address| !address.is_empty());
+    let addresses = named.map(|address| match address.rsplit_once(':') {
+        Some((host, port)) if is_host(host) && port.parse::<u16>().is_ok_and(|port| port > 0) => {
+            Ok(address.into())
+        }
+        _ => Err(Error::Invalid(format!("{address:?} is not HOST:PORT, as in 127.0.0.1:9876"))),
+    });
+    match addresses.collect::<Result<Vec<_>, _>>()? {
+        none if none.is_empty() => Err(Error::Invalid("the list names no server".into())),
+        addresses => Ok(addresses),
+    }
+}
 
 /// The name or the bare address in `host:port`, which a server's certificate must have.
 pub fn host_of(address: &str) -> &str {

@@ -6,9 +6,10 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 
 use super::Error;
-use crate::wire::Frame;
+use super::calls::PopHandle;
 use crate::wire::body::{BrokerData, ConsumerList, LockReply, MessageQueue, Route};
 use crate::wire::code::reply;
+use crate::wire::{Frame, Record, properties};
 
 /// One whole reply frame. Each method turns a code that it does not expect into
 /// [`Error::Refused`].
@@ -35,7 +36,7 @@ pub struct Pulled {
     pub min_offset: u64,
     /// The queue's next message.
     pub max_offset: u64,
-    /// [`Record`](crate::wire::Record)s, back to back.
+    /// [`Record`]s, back to back.
     pub records: Bytes,
 }
 
@@ -74,6 +75,81 @@ impl Reply {
     /// The answer to a send.
     pub fn receipt(&self) -> Result<Receipt, Error> {
         Receipt::read(&Frame::parse(&self.0)?)
+    }
+
+    /// In the answer to a send, what takes the message back if it is a timer.
+    pub fn recall_handle(&self) -> Option<String> {
+        Some(self.successful().ok()?.text("recallHandle").ok()?.into())
+    }
+
+    /// In the answer to a send, the message's locator.
+    pub fn locator(&self) -> Result<u64, Error> {
+        let id = self.successful()?.text("msgId")?;
+        let digits = id.len().checked_sub(16).and_then(|at| id.get(at..));
+        let locator = digits.and_then(|digits| u64::from_str_radix(digits, 16).ok());
+        locator.ok_or_else(|| Error::Malformed("a message's offset id is not hexadecimal".into()))
+    }
+
+    /// The [`Record`]s in the body.
+    pub fn records(&self) -> Result<Vec<Bytes>, Error> {
+        let (mut rest, mut records) = (self.body()?, Vec::new());
+        while !rest.is_empty() {
+            let start = rest;
+            Record::parse(&mut rest)
+                .ok_or_else(|| Error::Malformed("a record is damaged".into()))?;
+            records.push(self.0.slice_ref(&start[..start.len() - rest.len()]));
+        }
+        Ok(records)
+    }
+
+    /// The answer to a pop: each message's handle, queue id and [`Record`].
+    pub fn popped(&self) -> Result<Vec<(PopHandle, i32, Bytes)>, Error> {
+        let frame = Frame::parse(&self.0)?;
+        if matches!(frame.head.code, reply::POLLING_TIMEOUT | reply::PULL_NOT_FOUND) {
+            return Ok(Vec::new());
+        }
+        let common = self.hidden(PopHandle::default())?;
+        let starts = frame.text("startOffsetInfo").unwrap_or_default();
+        let start_of = |queue_id: u32| {
+            let prefix = format!("0 {queue_id} ");
+            starts.split(';').find_map(|start| start.strip_prefix(&prefix)?.parse().ok())
+        };
+        let read = |bytes: Bytes| {
+            let record = Record::parse(&mut &bytes[..])?;
+            // RocketMQ gives a retried message its handle. The others' are made here.
+            let (handle, queue_id) = match properties::get(record.properties, "POP_CK") {
+                Some(text) => PopHandle::parse(text)?,
+                None => {
+                    let (offset, first_offset) = (record.queue_offset, start_of(record.queue_id)?);
+                    (PopHandle { offset, first_offset, ..common }, record.queue_id as i32)
+                }
+            };
+            Some((handle, queue_id, bytes))
+        };
+        let popped = self.records()?.into_iter().map(read).collect::<Option<_>>();
+        popped.ok_or_else(|| Error::Malformed("a popped message has no handle".into()))
+    }
+
+    /// The handle that a popped message has after a change of its invisibility.
+    pub fn hidden(&self, old: PopHandle) -> Result<PopHandle, Error> {
+        let frame = self.successful()?;
+        Ok(PopHandle {
+            first_offset: old.offset,
+            pop_ms: frame.number("popTime")?,
+            invisible_ms: frame.number("invisibleTime")?,
+            revive_queue: frame.number("reviveQid")?,
+            ..old
+        })
+    }
+
+    /// The names of a name server's topics.
+    pub fn topics(&self) -> Result<Vec<String>, Error> {
+        #[derive(serde::Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Listing {
+            topic_list: Vec<String>,
+        }
+        self.json().map(|listing: Listing| listing.topic_list)
     }
 
     /// The answer to a pull.

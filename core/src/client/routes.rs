@@ -5,12 +5,10 @@ use std::time::Duration;
 
 use super::alarm::Alarm;
 use super::calls::{self, NEW_TOPIC_QUEUES, TEMPLATE_TOPIC};
-use super::{Address, Caller, Error, Queue, Reply};
+use super::{Address, Caller, Error, Queue, REQUEST_TIMEOUT, Reply};
 use crate::wire::body::{MessageQueue, Route};
 use crate::wire::code::{perm, reply};
 use crate::{Map, Moment, Now};
-
-const LOOKUP_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A burst of failures asks for a route once, not once each.
 const MIN_REFRESH_GAP: Duration = Duration::from_millis(100);
@@ -145,6 +143,11 @@ impl Routes {
         &self.topics[topic].route
     }
 
+    /// The brokers of every topic, some of them repeated.
+    pub(super) fn masters(&self) -> impl Iterator<Item = &(String, Address)> {
+        self.topics.values().flat_map(|entry| &entry.route.masters)
+    }
+
     pub(super) fn name(&self, topic: TopicIndex) -> &str {
         self.topics.get_index(topic).expect("topics are never forgotten").0
     }
@@ -223,7 +226,7 @@ impl Routes {
     fn ask<T: From<Lookup>>(&self, now: Now, caller: &mut Caller<T>, lookup: Lookup) {
         let topic = if lookup.template { TEMPLATE_TOPIC } else { self.name(lookup.topic) };
         let server = &self.name_servers[lookup.server];
-        caller.call(now, server, LOOKUP_TIMEOUT, lookup.into(), calls::route(topic));
+        caller.call(now, server, REQUEST_TIMEOUT, lookup.into(), calls::route(topic));
     }
 }
 

@@ -27,9 +27,14 @@ impl<'a> Item<'a> {
         Some(Self { flag, body, properties })
     }
 
+    /// How many bytes [`encode`](Self::encode) writes.
+    pub fn encoded_len(&self) -> usize {
+        22 + self.body.len() + self.properties.len()
+    }
+
     /// Appends the item to a batch.
     pub fn encode(&self, out: &mut impl BufMut) {
-        out.put_u32((22 + self.body.len() + self.properties.len()) as u32);
+        out.put_u32(self.encoded_len() as u32);
         out.put_u64(0);
         out.put_i32(self.flag);
         out.put_u32(self.body.len() as u32);

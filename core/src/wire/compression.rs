@@ -1,12 +1,40 @@
-//! Undoing a producer's compression.
+//! A producer's compression, and undoing it.
 
 use std::borrow::Cow;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 
 use super::{Record, sys_flag};
 
 /// Stock producers check a body against their limit, 4 MiB by default, before they compress it.
 const MAX_BODY_BYTES: u64 = 64 << 20;
+
+/// A way to compress a message's body.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Codec {
+    /// What every RocketMQ client reads.
+    Zlib,
+    /// Several times faster. The Go and C++ clients cannot read it.
+    Lz4,
+}
+
+impl Codec {
+    /// The bits for the message's `sysFlag` and the compressed body, if that is shorter.
+    pub(crate) fn compress(self, body: &[u8]) -> Option<(i32, Vec<u8>)> {
+        let (codec, stored) = match self {
+            Self::Zlib => {
+                let mut out =
+                    flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::fast());
+                (0, out.write_all(body).and_then(|()| out.finish()).ok()?)
+            }
+            Self::Lz4 => {
+                let mut out = lz4_flex::frame::FrameEncoder::new(Vec::new());
+                out.write_all(body).ok()?;
+                (0x100, out.finish().ok()?)
+            }
+        };
+        (stored.len() < body.len()).then_some((sys_flag::COMPRESSED | codec, stored))
+    }
+}
 
 /// A message's body as its application gave it to the producer.
 pub fn decompressed_body<'a>(record: &Record<'a>) -> io::Result<Cow<'a, [u8]>> {
@@ -47,8 +75,6 @@ fn decompress(codec: i32, stored: &[u8]) -> io::Result<Vec<u8>> {
 
 #[cfg(test)]
 mod tests {
-    use std::io::Write;
-
     use ruzstd::encoding::{CompressionLevel, compress_to_vec};
 
     use super::*;

@@ -14,7 +14,7 @@ mod record;
 mod text;
 mod writer;
 
-pub use compression::{body_start, decompressed_body};
+pub use compression::{Codec, body_start, decompressed_body};
 pub(crate) use frame::request_header_end;
 pub use frame::{BadField, Encoding, Frame, FrameError, Head, Language, VERSION, frame_len};
 pub use record::{OffsetId, Record, body_crc, sys_flag};

@@ -119,6 +119,8 @@ fn pop(subscription: &Subscription) -> impl Call {
         max_messages: 32,
         invisible: 24 * HOUR,
         hold: Duration::ZERO,
+        born_ms: 0,
+        from_first: true,
         attempt: None,
     }
 }

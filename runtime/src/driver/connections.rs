@@ -12,9 +12,9 @@ use bytes::{Buf, Bytes};
 use gantry_core::{ConnectionId, Input, Map};
 use smallvec::SmallVec;
 
-use super::buffers::ReadBuffers;
 use super::handshakes::Handshakes;
 use crate::acceptor::{Accepted, Seat};
+use crate::buffers::ReadBuffers;
 use crate::doorbell::Doorbell;
 use crate::tls::Layer;
 use crate::{Socket, Tls};

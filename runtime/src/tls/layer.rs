@@ -2,9 +2,10 @@
 
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::mem;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use rustls::{ClientConnection, Connection, ServerConnection};
+use rustls::{ClientConfig, ClientConnection, Connection, ServerConnection};
 
 use super::Tls;
 use crate::Socket;
@@ -15,7 +16,8 @@ const HANDSHAKE_RECORD: u8 = 0x16;
 /// A record that earlier reads began can add this much to a read's cleartext.
 const RECORD_BYTES: usize = 18 * 1024;
 
-pub(crate) struct Layer<S> {
+/// A socket, with TLS or without. A read needs a buffer of at least 64 KiB.
+pub struct Layer<S> {
     socket: S,
     mode: Mode,
     /// A write was put off until the connection is ready for it, and nothing else will wake it.
@@ -40,9 +42,14 @@ impl<S: Socket> Layer<S> {
         Self { socket, mode: Mode::Undecided(tls.clone()), write_waits: false }
     }
 
-    /// A connection to the node at `host:port`. The first read starts any handshake.
+    /// A connection to the node at `host:port`.
     pub(crate) fn dialled(socket: S, tls: &Tls, address: &str) -> io::Result<Self> {
-        let mode = match tls.peer_config() {
+        Self::client(socket, tls.peer_config(), address)
+    }
+
+    /// A connection to the server at `host:port`. The first read starts any handshake.
+    pub fn client(socket: S, config: Option<Arc<ClientConfig>>, address: &str) -> io::Result<Self> {
+        let mode = match config {
             Some(config) => {
                 let name = gantry_core::client::host_of(address).to_owned();
                 let name = name.try_into().map_err(invalid)?;
@@ -55,7 +62,7 @@ impl<S: Socket> Layer<S> {
     }
 
     /// Whether a handshake is under way, or is required and has yet to begin.
-    pub(crate) fn is_handshaking(&self) -> bool {
+    pub fn is_handshaking(&self) -> bool {
         match &self.mode {
             Mode::Undecided(tls) => tls.is_required(),
             Mode::Clear => false,

@@ -14,7 +14,7 @@ use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 
 pub use self::client::{Trust, client_config};
-pub(crate) use self::layer::Layer;
+pub use self::layer::Layer;
 use crate::unpoisoned;
 
 mod client;

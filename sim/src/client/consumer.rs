@@ -1,6 +1,8 @@
 //! An application that consumes on a pool of threads.
 
-use gantry_core::client::{self, Consumer, ConsumerEvent, ConsumerOptions, Machine, Ticket};
+use gantry_core::client::{
+    self, Consumer, ConsumerEvent, ConsumerOptions, Machine, Source, Ticket,
+};
 use gantry_core::wire::body::MessageModel;
 use gantry_core::{Moment, Now};
 use rand::Rng;

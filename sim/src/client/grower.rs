@@ -163,6 +163,8 @@ impl Grower {
                 max_messages: 32,
                 invisible,
                 hold,
+                born_ms: 0,
+                from_first: true,
                 attempt: None,
             };
             self.call(now, Task::Pop, pop);
@@ -170,8 +172,8 @@ impl Grower {
                 self.unacknowledged.split_off(random.random_range(0..=self.unacknowledged.len()))
             {
                 self.acknowledged.insert((id, offset));
-                let popped =
-                    calls::Popped { group: &group, queue: &self.place(id), offset, pop_ms: 0 };
+                let place = self.place(id);
+                let popped = calls::Popped::at(&group, &place, offset, 0);
                 self.call(now, Task::Ack(id, offset), popped.ack());
             }
             return;

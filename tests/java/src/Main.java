@@ -47,6 +47,7 @@ public final class Main {
             case "security" -> Security.run();
             case "rounds" -> Rounds.run();
             case "stalls" -> Stalls.run();
+            case "sharing" -> Sharing.run();
             case "sets" -> runAll(new Suite(List.of(Sets.class), List.of()));
             case "delivery" -> runAll(DELIVERY);
             case "doctor" -> runAll(DOCTOR);

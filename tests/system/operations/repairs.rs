@@ -79,6 +79,8 @@ fn a_group_that_only_pops_is_unblocked_and_gets_its_dead_letter_back() {
             max_messages: 1,
             invisible,
             hold,
+            born_ms: 0,
+            from_first: true,
             attempt,
         };
         let reply = client.call(pop);

@@ -4,10 +4,10 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE};
 use serde_json::json;
 
-use super::{Call, about, call, with_body};
+use super::{Call, call, with_body};
 use crate::wire::body::{MessageQueue, Subscription};
 use crate::wire::code::request;
 use crate::wire::{FrameWriter, sys_flag};
@@ -44,6 +44,13 @@ pub fn recall(topic: &str, handle: &str) -> impl Call {
     })
 }
 
+/// The topic and the broker name that a timer's handle is of.
+pub fn recall_target(handle: &str) -> Option<(String, String)> {
+    let words = String::from_utf8(BASE64_URL_SAFE.decode(handle).ok()?).ok()?;
+    let mut words = words.strip_prefix("v1 ")?.split(' ');
+    Some((words.next()?.into(), words.next()?.into()))
+}
+
 /// Finds the newest messages that have a key or an id, among those stored within `times_ms`.
 pub fn query_by_key(
     topic: &str,
@@ -68,9 +75,10 @@ pub fn view_message(locator: u64) -> impl Call {
 }
 
 /// Takes messages from any queue of a topic, and hides them from the rest of the group for a while.
+/// Read with [`popped`](crate::client::Reply::popped).
 #[derive(Debug, Clone, Copy)]
 pub struct Pop<'a> {
-    /// The consumer's group. A new one starts at the beginning.
+    /// The consumer's group.
     pub group: &'a str,
     /// The topic and the filter.
     pub subscription: &'a Subscription,
@@ -80,6 +88,10 @@ pub struct Pop<'a> {
     pub invisible: Duration,
     /// How long the broker may wait for a message.
     pub hold: Duration,
+    /// The time by the client's clock, from which RocketMQ counts that wait.
+    pub born_ms: i64,
+    /// Whether a new group starts at the beginning, and not at the end.
+    pub from_first: bool,
     /// With it the pop is ordered, and another with the same id gets the same messages again.
     pub attempt: Option<&'a str>,
 }
@@ -97,13 +109,49 @@ impl Call for Pop<'_> {
             .number("maxMsgNums", self.max_messages)
             .number("invisibleTime", self.invisible.as_millis())
             .number("pollTime", self.hold.as_millis())
-            .text("initMode", "0")
+            .number("bornTime", self.born_ms)
+            .number("initMode", u8::from(!self.from_first))
             .text("expType", &self.subscription.expression_type)
             .text("exp", &self.subscription.sub_string);
         match self.attempt {
             Some(attempt) => frame.text("order", "true").text("attemptId", attempt).end(),
             None => frame.end(),
         }
+    }
+}
+
+/// What a broker knows one delivery of a popped message by. Gantry needs only its offset and time.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct PopHandle {
+    /// Its place in its queue.
+    pub offset: u64,
+    /// The `popTime` of the last reply about it.
+    pub pop_ms: i64,
+    pub(in crate::client) first_offset: u64,
+    pub(in crate::client) invisible_ms: u64,
+    pub(in crate::client) revive_queue: u32,
+    /// 1 or 2 if RocketMQ has moved it to a retry topic, of which it has two spellings.
+    pub(in crate::client) retry_mark: u8,
+}
+
+impl PopHandle {
+    /// Reads the property `POP_CK`, which also has the queue's id.
+    pub(in crate::client) fn parse(text: &[u8]) -> Option<(Self, i32)> {
+        let words: Vec<_> = str::from_utf8(text).ok()?.split(' ').collect();
+        let [first_offset, pop_ms, invisible_ms, revive_queue, retry_mark, _, queue_id, offset] =
+            words[..]
+        else {
+            return None;
+        };
+        let handle = Self {
+            offset: offset.parse().ok()?,
+            pop_ms: pop_ms.parse().ok()?,
+            first_offset: first_offset.parse().ok()?,
+            invisible_ms: invisible_ms.parse().ok()?,
+            revive_queue: revive_queue.parse().ok()?,
+            retry_mark: retry_mark.parse().ok()?,
+        };
+        Some((handle, queue_id.parse().ok()?))
     }
 }
 
@@ -114,21 +162,25 @@ pub struct Popped<'a> {
     pub group: &'a str,
     /// Its queue.
     pub queue: &'a MessageQueue,
-    /// Its place there.
-    pub offset: u64,
-    /// The `popTime` of the last reply about it.
-    pub pop_ms: i64,
+    /// Its delivery.
+    pub handle: PopHandle,
 }
 
 impl<'a> Popped<'a> {
+    /// The message at an offset, as Gantry knows it.
+    pub fn at(group: &'a str, queue: &'a MessageQueue, offset: u64, pop_ms: i64) -> Self {
+        let handle = PopHandle { offset, pop_ms, first_offset: offset, ..PopHandle::default() };
+        Self { group, queue, handle }
+    }
+
     /// Says that the group is done with it.
     pub fn ack(self) -> impl Call + use<'a> {
         call(request::ACK, move |frame| self.name(frame).end())
     }
 
-    /// Says so for it and for those at the `later` offsets, which the same pop brought.
+    /// Says so to Gantry for it and for those at the `later` offsets, which the same pop brought.
     pub fn ack_with(self, later: &[u64]) -> impl Call + use<> {
-        let Self { group, queue, offset, pop_ms } = self;
+        let Self { group, queue, handle: PopHandle { offset, pop_ms, .. } } = self;
         let mut bits = vec![1u8];
         for bit in later.iter().map(|later| (later - offset) as usize) {
             bits.resize(bits.len().max(bit / 8 + 1), 0);
@@ -141,7 +193,8 @@ impl<'a> Popped<'a> {
         with_body(request::BATCH_ACK, json!({ "brokerName": queue.broker_name, "acks": acks }))
     }
 
-    /// Hides it for this long from now on. If `forgive`, its last delivery is not counted.
+    /// Hides it for this long from now on. If `forgive`, its last delivery is not counted. Read with
+    /// [`hidden`](crate::client::Reply::hidden).
     pub fn hide(self, invisible: Duration, forgive: bool) -> impl Call + use<'a> {
         call(request::CHANGE_INVISIBLE_TIME, move |frame| {
             self.name(frame)
@@ -152,12 +205,19 @@ impl<'a> Popped<'a> {
     }
 
     fn name(self, frame: FrameWriter<'_>) -> FrameWriter<'_> {
-        let Self { group, queue, offset, pop_ms } = self;
-        let MessageQueue { broker_name, queue_id, .. } = queue;
-        let handle = format!("{offset} {pop_ms} 0 0 0 {broker_name} {queue_id} {offset}");
-        about(frame, queue)
+        let Self { group, queue: MessageQueue { topic, broker_name, queue_id }, handle } = self;
+        let PopHandle { offset, pop_ms, first_offset, invisible_ms, revive_queue, retry_mark } =
+            handle;
+        let frame = match retry_mark {
+            0 => frame.text("topic", topic),
+            1 => frame.text("topic", format!("%RETRY%{group}_{topic}")),
+            _ => frame.text("topic", format!("%RETRY%{group}+{topic}")),
+        };
+        let timing = format_args!("{first_offset} {pop_ms} {invisible_ms} {revive_queue}");
+        frame
+            .number("queueId", *queue_id)
             .text("consumerGroup", group)
             .number("offset", offset)
-            .text("extraInfo", handle)
+            .text("extraInfo", format!("{timing} {retry_mark} {broker_name} {queue_id} {offset}"))
     }
 }

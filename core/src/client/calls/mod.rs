@@ -8,7 +8,8 @@ use std::time::Duration;
 use serde::Serialize;
 
 pub use self::delivery::{
-    Pop, Popped, end_transaction, query_by_key, recall, send_back, view_message,
+    Pop, PopHandle, Popped, end_transaction, query_by_key, recall, recall_target, send_back,
+    view_message,
 };
 use crate::wire::FrameWriter;
 use crate::wire::body::{Heartbeat, LockRequest, MessageQueue, Subscription, to_json};
@@ -63,6 +64,12 @@ impl Call for Send<'_> {
     }
 
     fn write(self, frame: FrameWriter<'_>) {
+        self.header(frame).end_with(self.body);
+    }
+}
+
+impl Send<'_> {
+    pub(super) fn header<'a>(&self, frame: FrameWriter<'a>) -> FrameWriter<'a> {
         frame
             .text("a", self.group)
             .text("b", &self.queue.topic)
@@ -77,7 +84,6 @@ impl Call for Send<'_> {
             .text("k", "false")
             .text("m", if self.batch { "true" } else { "false" })
             .text("n", &self.queue.broker_name)
-            .end_with(self.body);
     }
 }
 
@@ -230,6 +236,30 @@ pub fn put_group(group: &str) -> impl Call + use<> {
 pub fn delete_group(group: &str, with_offsets: bool) -> impl Call {
     call(request::DELETE_GROUP, move |frame| {
         frame.text("groupName", group).text("cleanOffset", with_offsets.to_string()).end();
+    })
+}
+
+/// Lists a name server's topics. Read with [`topics`](super::Reply::topics).
+pub fn topic_list() -> impl Call {
+    call(request::TOPIC_LIST, |frame| frame.end())
+}
+
+/// Moves a group, in all of a topic's queues on one broker, to the first message stored at or after
+/// a time. At -1 that is the queues' end.
+pub fn reset_offsets(group: &str, topic: &str, wall_ms: i64) -> impl Call {
+    call(request::RESET_OFFSETS, move |frame| {
+        let frame = frame.text("topic", topic).text("group", group);
+        frame.number("timestamp", wall_ms).text("isForce", "true").end();
+    })
+}
+
+/// The same request with more header fields.
+pub fn with_fields<'a>(
+    request: impl Call,
+    fields: impl IntoIterator<Item = (&'static str, &'a str)>,
+) -> impl Call {
+    call(request.code(), move |frame| {
+        request.write(fields.into_iter().fold(frame, |frame, (key, value)| frame.text(key, value)));
     })
 }
 

@@ -16,6 +16,8 @@ pub struct Delivery {
     /// For [`Consumer::finish`](super::Consumer::finish).
     pub ticket: Ticket,
     pub(super) record: Bytes,
+    /// Its failures that the broker has not heard of.
+    pub(super) failures: u32,
 }
 
 impl Delivery {
@@ -23,12 +25,23 @@ impl Delivery {
     pub fn record(&self) -> Record<'_> {
         Record::parse(&mut &self.record[..]).expect("it was parsed when it arrived")
     }
+
+    /// The bytes of that record.
+    pub fn record_bytes(&self) -> &Bytes {
+        &self.record
+    }
+
+    /// 1 for a message's first delivery, and one more after each failure.
+    pub fn attempt(&self) -> u32 {
+        (self.record().reconsume_times.max(0) as u32 + 1).saturating_add(self.failures)
+    }
 }
 
 /// Names a [`Delivery`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Ticket {
     pub(super) holding: HoldingId,
+    pub(super) epoch: u32,
     pub(super) offset: u64,
 }
 
@@ -42,7 +55,7 @@ pub enum ConsumerEvent {
         /// Where it starts.
         offset: u64,
     },
-    /// This member has let go of a queue that it had gained.
+    /// This member has let go of a queue that it had gained, or of a message that it had popped.
     Lost {
         /// The queue.
         queue: Queue,
@@ -59,7 +72,7 @@ pub enum ConsumerEvent {
         /// False if the commit was only sent, and may be lost.
         confirmed: bool,
     },
-    /// The broker has sent this member to another place in a queue.
+    /// The broker or a seek has sent this member to another place in a queue.
     OffsetMoved {
         /// The queue.
         queue: Queue,
@@ -70,7 +83,7 @@ pub enum ConsumerEvent {
     },
     /// A request has failed. The consumer tries again by itself.
     Failed(Error),
-    /// The last event, after [`stop`](super::Consumer::stop). All connections are closed.
+    /// The last event, after [`stop`](super::Source::stop). All connections are closed.
     Stopped,
 }
 

@@ -2,134 +2,111 @@
 
 mod context;
 mod event;
+mod filter;
 mod holding;
-mod membership;
 mod options;
+mod popper;
 mod progress;
+mod rolls;
+mod source;
 mod strategy;
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 pub use event::{ConsumerEvent, Delivery, Loss, Ticket};
+pub use filter::Filter;
 pub use options::{ConsumerHabits, ConsumerOptions, Start};
+pub use popper::Popper;
+pub use source::{Outcome, Source};
 pub use strategy::Strategy;
 
-use self::context::{Context, Tag};
+use self::context::{Context, Life, Tag};
 use self::holding::{Holding, HoldingId};
-use self::membership::Membership;
-use super::alarm::Alarm;
-use super::routes::{Routes, TopicIndex, check_name};
-use super::{CallEvent, Caller, Error, Input, Machine, Output, Queue, Reply, java};
-use crate::wire::body::Subscription;
+use self::progress::Waiting;
+use self::rolls::Rolls;
+use self::source::{SHORT_PAUSE, level_for};
+use super::routes::TopicIndex;
+use super::{CallEvent, Error, Input, Machine, Output, Queue, Reply};
 use crate::{Map, Moment, Now, Set};
 
 const RETRY_PREFIX: &str = "%RETRY%";
 
 /// One member of a consumer group.
 ///
-/// The application takes messages with [`poll_delivery`](Self::poll_delivery), as many at once as
+/// The application takes messages with [`poll_delivery`](Source::poll_delivery), as many at once as
 /// it likes, and [`finish`](Self::finish)es them in any order. No offset is committed past a
 /// message that is not finished.
 #[derive(Debug)]
 pub struct Consumer {
     context: Context,
-    membership: Membership,
+    rolls: Rolls,
     /// By topic, the queues that this member should hold.
     shares: Vec<Set<Queue>>,
     holdings: Map<HoldingId, Holding>,
     last_holding: u64,
     /// Queues that have something to deliver. They take turns.
     line: VecDeque<HoldingId>,
-    life: Life,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Life {
-    Running,
-    Stopping,
-    Stopped,
 }
 
 impl Consumer {
     /// Starts to join the group.
     pub fn new(now: Now, options: ConsumerOptions, seed: u64) -> Result<Self, Error> {
-        check_name("group", &options.group, 120)?;
-        let mut topics = options.subscriptions.clone();
-        if topics.is_empty() {
-            return Err(Error::Invalid("a consumer needs a topic".into()));
-        }
-        if options.is_clustering() && options.retry_topic {
-            topics.push((format!("{RETRY_PREFIX}{}", options.group), "*".into()));
-        }
-        let mut routes = Routes::new(options.name_servers.clone(), options.habits.routes, false)?;
-        let mut subscriptions = Vec::new();
-        for (topic, tags) in topics {
-            check_name("topic", &topic, 255)?;
-            if routes.follow(&topic) < subscriptions.len() {
-                return Err(Error::Invalid(format!("the topic {topic} is subscribed to twice")));
-            }
-            subscriptions.push(subscription(topic, &tags, now)?);
-        }
-        let mut context = Context {
-            now,
-            local_offsets: options.local_offsets.iter().cloned().collect(),
-            options,
-            subscriptions,
-            caller: Caller::default(),
-            routes,
-            alarm: Alarm::default(),
-            events: VecDeque::new(),
-        };
-        context.routes.advance(now, &mut context.caller);
+        let context = Context::new(now, options)?;
         Ok(Self {
-            membership: Membership::new(&context, seed),
+            rolls: Rolls::new(&context, seed),
             shares: vec![Set::default(); context.subscriptions.len()],
             context,
             holdings: Map::default(),
             last_holding: 0,
             line: VecDeque::new(),
-            life: Life::Running,
         })
-    }
-
-    /// Takes the next message. An ordered consumer has at most one out per queue.
-    pub fn poll_delivery(&mut self, now: Now) -> Option<Delivery> {
-        self.context.now = now;
-        loop {
-            let id = self.line.pop_front()?;
-            let delivery = self.update(id, |holding, context| {
-                holding.in_line = false;
-                holding.deliver(context)
-            });
-            if let Some(Some(delivery)) = delivery {
-                return Some(delivery);
-            }
-        }
     }
 
     /// Says that the application is done with a message. For a queue that has been lost since, this
     /// commits nothing.
     pub fn finish(&mut self, now: Now, ticket: Ticket) {
         self.context.now = now;
-        self.update(ticket.holding, |holding, _| holding.progress.finish(ticket.offset));
+        self.update(ticket.holding, |holding, _| {
+            holding.epoch == ticket.epoch && holding.progress.finish(ticket.offset)
+        });
     }
 
-    /// Takes back a message that the application has not finished, to be delivered again.
-    pub fn give_back(&mut self, now: Now, delivery: Delivery) {
+    /// Takes back a message that the application has not finished, to be delivered after a pause.
+    pub fn give_back(&mut self, now: Now, delivery: Delivery, pause: Duration) {
         self.context.now = now;
-        let Delivery { ticket: Ticket { holding, offset }, record, .. } = delivery;
-        self.update(holding, |holding, _| holding.progress.give_back(offset, record));
+        let Delivery { ticket, offset, record, failures, .. } = delivery;
+        self.update(ticket.holding, |holding, context| {
+            if holding.epoch == ticket.epoch {
+                holding
+                    .progress
+                    .give_back(Waiting { offset, record, failures }, context.after(pause));
+            }
+        });
     }
 
-    /// Hands every queue over, leaves the group and reports [`ConsumerEvent::Stopped`]. Messages
-    /// that are out should still be finished: an ordered consumer waits for them.
-    pub fn stop(&mut self, now: Now) {
-        self.context.now = now;
-        if self.life == Life::Running {
-            self.life = Life::Stopping;
-            (0..self.shares.len()).for_each(|topic| self.assign(topic, Vec::new()));
-            self.leave_when_idle();
+    /// The message stays unfinished until the broker has its copy.
+    fn send_back(&mut self, delivery: Delivery, level: i32) {
+        let holding = self.holdings.get(&delivery.ticket.holding);
+        let Some(holding) = holding.filter(|it| it.epoch == delivery.ticket.epoch) else { return };
+        match self.context.master(holding.topic, &holding.queue) {
+            Ok(to) => {
+                let tag = Tag::SendBack(Box::new(delivery.clone()));
+                self.context.send_back(&to, &delivery, level, tag);
+            }
+            Err(error) => self.send_back_ended(delivery, Err(error)),
         }
+    }
+
+    fn send_back_ended(&mut self, delivery: Delivery, result: Result<(), Error>) {
+        let Err(error) = result else { return self.finish(self.context.now, delivery.ticket) };
+        self.update(delivery.ticket.holding, |it, context| context.failed(it.topic, error));
+        self.retry_here(delivery, SHORT_PAUSE);
+    }
+
+    fn retry_here(&mut self, delivery: Delivery, pause: Duration) {
+        let failures = delivery.failures.saturating_add(1);
+        self.give_back(self.context.now, Delivery { failures, ..delivery }, pause);
     }
 
     /// Changes one holding, if it still exists, and follows up on whatever that makes due.
@@ -177,91 +154,123 @@ impl Consumer {
     }
 
     fn leave_when_idle(&mut self) {
-        if self.life == Life::Stopping
-            && self.holdings.is_empty()
-            && self.membership.leave(&mut self.context)
-        {
-            self.life = Life::Stopped;
-            self.context.caller.hang_up();
-            self.context.events.push_back(ConsumerEvent::Stopped);
+        if self.holdings.is_empty() {
+            self.context.leave();
         }
     }
 
     fn answered(&mut self, tag: Tag, result: Result<Reply, Error>) {
         let context = &mut self.context;
         match tag {
-            Tag::Pull(id) => {
+            Tag::Pull(id, epoch) => {
                 let pulled = result.and_then(|reply| reply.pulled());
-                self.update(id, |holding, context| holding.pull_ended(context, pulled));
+                self.update(id, |holding, context| {
+                    if holding.epoch == epoch {
+                        holding.pull_ended(context, pulled);
+                    }
+                });
             }
             Tag::Step(id, step) => {
                 self.update(id, |holding, context| holding.step_ended(context, step, result));
             }
+            Tag::SendBack(delivery) => {
+                self.send_back_ended(*delivery, result.and_then(|reply| reply.success()))
+            }
             Tag::Lookup(lookup) => {
-                match context.routes.answered(context.now, &mut context.caller, lookup, result) {
-                    Some(Ok(())) => self.route_arrived(lookup.topic),
-                    // A broker makes the retry topic when the group first joins.
-                    Some(Err(Error::NoRoute(topic))) if topic.starts_with(RETRY_PREFIX) => {}
-                    Some(Err(error)) => context.events.push_back(ConsumerEvent::Failed(error)),
-                    None => {}
+                if context.looked_up(lookup, result) {
+                    self.route_arrived(lookup.topic);
                 }
             }
-            Tag::Heartbeat(address) => {
-                let result = result.and_then(|reply| reply.success());
-                self.membership.heartbeat_ended(context, &address, result);
+            Tag::Greeting(greeting) => {
+                if context.greeted(greeting, result) {
+                    self.rolls.members_changed();
+                }
+                self.leave_when_idle();
             }
             Tag::Members(topic, address) => {
                 let result = result.and_then(|reply| reply.members());
-                let members = self.membership.members_listed(context, topic, &address, result);
-                if let Some(members) = members.filter(|_| self.life == Life::Running) {
+                let members = self.rolls.members_listed(context, topic, &address, result);
+                if let Some(members) = members.filter(|_| context.life == Life::Running) {
                     let ConsumerOptions { strategy, client_id, .. } = &context.options;
                     let queues = &context.routes.get(topic).readable;
                     let share = strategy.share(queues, &members, client_id);
                     self.assign(topic, share);
                 }
             }
-            Tag::Unregister(address) => {
-                self.membership.left(&address);
-                self.leave_when_idle();
-            }
+            Tag::Pop(..) | Tag::Flight(_) => unreachable!("it does not pop"),
         }
     }
 
     fn route_arrived(&mut self, topic: TopicIndex) {
-        self.membership.route_changed(&self.context, topic);
-        if !self.context.options.is_clustering() && self.life == Life::Running {
+        self.rolls.route_changed(topic);
+        if !self.context.options.is_clustering() && self.context.life == Life::Running {
             self.assign(topic, self.context.routes.get(topic).readable.clone());
         }
     }
 }
 
-/// Brokers filter by the hashes of the tags, so those are sent too.
-fn subscription(topic: String, tags: &str, now: Now) -> Result<Subscription, Error> {
-    let (sub_string, tags_set) = match tags.trim() {
-        "" | "*" => ("*", Vec::new()),
-        tags => {
-            let each = tags.split("||").map(str::trim).filter(|tag| !tag.is_empty());
-            (tags, each.map(String::from).collect())
-        }
-    };
-    if tags_set.is_empty() && sub_string != "*" {
-        return Err(Error::Invalid(format!("the filter {tags:?} names no tag")));
+impl Source for Consumer {
+    fn debut(&self) -> Option<&Result<(), Error>> {
+        self.context.debut.as_ref()
     }
-    Ok(Subscription {
-        topic,
-        sub_string: sub_string.into(),
-        expression_type: "TAG".into(),
-        sub_version: now.wall_ms,
-        code_set: tags_set.iter().map(|tag| java::hash_code(tag)).collect(),
-        tags_set,
-    })
+
+    /// An ordered consumer has at most one out per queue.
+    fn poll_delivery(&mut self, now: Now) -> Option<Delivery> {
+        self.context.now = now;
+        loop {
+            let id = self.line.pop_front()?;
+            let delivery = self.update(id, |holding, context| {
+                holding.in_line = false;
+                holding.deliver(context)
+            });
+            if let Some(Some(delivery)) = delivery {
+                return Some(delivery);
+            }
+        }
+    }
+
+    fn settle(&mut self, now: Now, delivery: Delivery, outcome: Outcome) {
+        self.context.now = now;
+        let options = &self.context.options;
+        match outcome {
+            Outcome::Done => self.finish(now, delivery.ticket),
+            Outcome::Untried => self.give_back(now, delivery, SHORT_PAUSE),
+            Outcome::DeadLetter => self.send_back(delivery, -1),
+            Outcome::Retry(wish) if options.is_clustering() && !options.ordered => {
+                self.send_back(delivery, wish.map_or(0, level_for))
+            }
+            // The retry topic would break the order, and no broadcasting member reads it.
+            Outcome::Retry(wish) => match options.pause_before_retry(&delivery, wish) {
+                Some(pause) => self.retry_here(delivery, pause),
+                None => self.send_back(delivery, -1),
+            },
+        }
+    }
+
+    fn seek(&mut self, now: Now, queue: &Queue, to: Start) -> Result<(), Error> {
+        self.context.now = now;
+        let held = self.holdings.iter().find(|(_, holding)| holding.queue == *queue);
+        let moved = held.map(|(id, _)| *id).and_then(|id| self.update(id, |it, _| it.seek(to)));
+        let unheld = || Error::Invalid("the consumer does not hold this queue".into());
+        moved.filter(|moved| *moved).map(drop).ok_or_else(unheld)
+    }
+
+    /// Every queue is handed over. An unordered member waits only so long for what is out.
+    fn stop(&mut self, now: Now) {
+        self.context.now = now;
+        if self.context.life == Life::Running {
+            self.context.life = Life::Stopping;
+            (0..self.shares.len()).for_each(|topic| self.assign(topic, Vec::new()));
+            self.leave_when_idle();
+        }
+    }
 }
 
 impl Machine for Consumer {
     type Event = ConsumerEvent;
 
     fn handle(&mut self, now: Now, input: Input) {
-        if self.life == Life::Stopped {
+        if self.context.life == Life::Stopped {
             return;
         }
         self.context.now = now;
@@ -275,13 +284,14 @@ impl Machine for Consumer {
         while let Some(event) = self.context.caller.poll_event() {
             match event {
                 CallEvent::Answered { tag, result } => self.answered(tag, result),
-                CallEvent::MembersChanged => self.membership.members_changed(),
-                CallEvent::Closed(address) => self.membership.forgotten_by(&self.context, &address),
+                CallEvent::MembersChanged => self.rolls.members_changed(),
+                CallEvent::Closed(address) => self.context.presence.forgotten_by(now, &address),
+                CallEvent::Pushed { .. } => {}
             }
         }
-        if self.life != Life::Stopped {
-            self.membership.advance(&mut self.context);
-            self.context.routes.advance(now, &mut self.context.caller);
+        if self.context.life != Life::Stopped {
+            self.rolls.advance(&mut self.context);
+            self.context.advance();
         }
     }
 
@@ -294,8 +304,6 @@ impl Machine for Consumer {
     }
 
     fn deadline(&self) -> Option<Moment> {
-        let Context { caller, routes, alarm, .. } = &self.context;
-        Moment::earliest([caller.deadline(), routes.alarm.deadline(), alarm.deadline()])
-            .filter(|_| self.life != Life::Stopped)
+        self.context.deadline()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Strategy;
+use super::{Filter, Strategy};
 use crate::client::{Address, Queue, RouteHabits};
 use crate::wire::body::MessageModel;
 
@@ -15,8 +15,8 @@ pub struct ConsumerOptions {
     pub group: String,
     /// This member's name, which no other may have.
     pub client_id: String,
-    /// Each topic with its tags: `*` or `a || b`.
-    pub subscriptions: Vec<(String, String)>,
+    /// Each topic, with what is wanted of it.
+    pub subscriptions: Vec<(String, Filter)>,
     /// Whether members share the queues or each read them all.
     pub model: MessageModel,
     /// Whether each queue gives one message at a time, to the one member that has its lock.
@@ -29,6 +29,11 @@ pub struct ConsumerOptions {
     pub retry_topic: bool,
     /// Where a broadcasting member resumes: the offsets that it last reported as committed.
     pub local_offsets: Vec<(Queue, u64)>,
+    /// How often a failed message is retried before it becomes a dead letter. Without it, an ordered
+    /// message is retried for ever, and any other as often as its group allows, or 16 times.
+    pub max_retries: Option<u32>,
+    /// How long a popped message stays hidden from the group after its member was last heard from.
+    pub invisible: Duration,
     /// The most messages of one pull.
     pub pull_messages: u32,
     /// Past this many unfinished messages, a queue is not pulled.
@@ -39,7 +44,7 @@ pub struct ConsumerOptions {
     pub habits: ConsumerHabits,
 }
 
-/// Where to start in a queue for which there is no offset. A broker may decide for itself instead.
+/// A place in a queue. For a new group, a broker may decide for itself instead.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Start {
     /// At the oldest message.
@@ -48,6 +53,8 @@ pub enum Start {
     Last,
     /// At the first message stored at or after these milliseconds since the Unix epoch.
     Time(i64),
+    /// At this offset, or the nearest that the queue has.
+    Offset(u64),
 }
 
 /// A consumer's timing, and the care that it takes over commits and hand-overs.
@@ -115,6 +122,8 @@ impl ConsumerOptions {
             strategy: Strategy::Average,
             retry_topic: true,
             local_offsets: Vec::new(),
+            max_retries: None,
+            invisible: Duration::from_secs(30),
             pull_messages: 32,
             buffer_messages: 1000,
             buffer_bytes: 4 << 20,
@@ -124,7 +133,7 @@ impl ConsumerOptions {
 
     /// Adds a topic. `tags` is `*` for all messages, or tags joined by `||`.
     pub fn subscribe(mut self, topic: &str, tags: &str) -> Self {
-        self.subscriptions.push((topic.into(), tags.into()));
+        self.subscriptions.push((topic.into(), Filter::Tags(tags.into())));
         self
     }
 

@@ -1,25 +1,38 @@
 //! What an application sends.
 
 use std::fmt;
+use std::time::Duration;
 
 use bytes::Bytes;
 
 use crate::client::Error;
-use crate::wire::properties;
+use crate::wire::{Codec, properties};
+
+/// What a producer adds to the properties of each message.
+const STAMP_BYTES: usize = 64;
+
+/// Brokers act on properties whose names start so, and on none within a batch.
+const NOT_IN_BATCHES: [&str; 6] =
+    ["DELAY", "TIMER_", "TRAN_MSG", "REPLY_TO_CLIENT", "_SYS_", properties::LITE_TOPIC];
 
 /// A message to be sent.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Message {
-    pub(super) body: Bytes,
+    body: Bytes,
+    /// The body's length before any compression.
+    pub(super) plain_len: usize,
+    pub(super) sys_flag: i32,
     properties: Vec<u8>,
     /// A property has a byte that the format keeps for itself.
     unencodable: bool,
+    has_terms: bool,
 }
 
 impl Message {
     /// A message with no tag, key or other property.
     pub fn new(body: impl Into<Bytes>) -> Self {
-        Self { body: body.into(), ..Self::default() }
+        let body = body.into();
+        Self { plain_len: body.len(), body, ..Self::default() }
     }
 
     /// Sets the tag that consumers filter by.
@@ -32,15 +45,58 @@ impl Message {
         self.with_property(properties::KEYS, keys)
     }
 
-    /// Sets any property.
+    /// Sets any property, for SQL92 filters or for the application.
     pub fn with_property(mut self, name: &str, value: &str) -> Self {
         self.unencodable |= [name, value].iter().any(|text| text.contains(['\u{1}', '\u{2}']));
+        self.has_terms |= NOT_IN_BATCHES.iter().any(|start| name.starts_with(start));
+        self.properties.reserve(name.len() + value.len() + 2 + STAMP_BYTES);
         properties::put(&mut self.properties, name, value);
         self
     }
 
-    /// The message's properties, with those that every send carries.
-    pub(super) fn stamped_properties(&self, id: MessageId) -> Result<Vec<u8>, Error> {
+    /// Keeps it from consumers for this long after the broker has it. RocketMQ 4 ignores this.
+    pub fn with_delay(self, delay: Duration) -> Self {
+        self.with_property("TIMER_DELAY_MS", &delay.as_millis().to_string())
+    }
+
+    /// Keeps it from consumers until these milliseconds since the Unix epoch, by the broker's clock.
+    /// RocketMQ 4 ignores this.
+    pub fn with_delivery_ms(self, wall_ms: i64) -> Self {
+        self.with_property("TIMER_DELIVER_MS", &wall_ms.to_string())
+    }
+
+    /// Keeps it from consumers for one of the broker's delay levels: 1 is a second, 18 two hours.
+    pub fn with_delay_level(self, level: u8) -> Self {
+        self.with_property("DELAY", &level.to_string())
+    }
+
+    /// Compresses the body, unless that saves nothing. Consumers undo it by themselves.
+    pub fn compressed(mut self, codec: Codec) -> Self {
+        if self.sys_flag == 0
+            && let Some((sys_flag, body)) = codec.compress(&self.body)
+        {
+            (self.sys_flag, self.body) = (sys_flag, body.into());
+        }
+        self
+    }
+
+    /// The length of the body as it was given.
+    pub fn body_len(&self) -> usize {
+        self.plain_len
+    }
+
+    /// A property that has been set.
+    pub fn property(&self, name: &str) -> Option<&str> {
+        str::from_utf8(properties::get(&self.properties, name)?).ok()
+    }
+
+    /// Whether it means the same in a batch.
+    pub(super) fn is_plain(&self) -> bool {
+        !self.has_terms && self.sys_flag == 0
+    }
+
+    /// The message's properties, with those that every send carries, and its body.
+    pub(super) fn stamped(mut self, id: MessageId) -> Result<(Vec<u8>, Bytes), Error> {
         let invalid = |rule: String| Err(Error::Invalid(rule));
         if self.body.is_empty() {
             return invalid("a message's body must not be empty".into());
@@ -48,13 +104,12 @@ impl Message {
         if self.unencodable {
             return invalid("a tag, key or property must not hold the bytes 1 and 2".into());
         }
-        let mut stamped = Vec::with_capacity(self.properties.len() + 64);
-        stamped.extend_from_slice(&self.properties);
-        id.stamp(&mut stamped);
-        if stamped.len() > properties::MAX_BYTES {
+        self.properties.reserve(STAMP_BYTES);
+        id.stamp(&mut self.properties);
+        if self.properties.len() > properties::MAX_BYTES {
             return invalid(format!("properties must fit in {} bytes", properties::MAX_BYTES));
         }
-        Ok(stamped)
+        Ok((self.properties, self.body))
     }
 }
 

@@ -21,11 +21,14 @@ pub struct ProducerOptions {
     pub attempts: u32,
     /// The pause before trying the same broker again. It doubles with each attempt.
     pub backoff: Duration,
-    /// Whether a send by key or to a chosen queue is retried, on that same queue.
+    /// Whether a send by key or to a chosen queue is retried, on that same queue. If so, the queue's
+    /// later sends wait for it, and then share a request.
     pub retry_pinned: bool,
     /// The largest body, or all of a batch.
     pub message_bytes: usize,
-    /// The memory that unfinished sends may take. One send is accepted whatever its size.
+    /// The most bytes of sends that share a request. At zero each has its own.
+    pub gather_bytes: usize,
+    /// No send is accepted while unfinished ones take this much memory.
     pub in_flight_bytes: usize,
 }
 
@@ -42,6 +45,7 @@ impl ProducerOptions {
             backoff: Duration::from_millis(100),
             retry_pinned: true,
             message_bytes: 4 << 20,
+            gather_bytes: 128 << 10,
             in_flight_bytes: 32 << 20,
         }
     }
@@ -54,6 +58,7 @@ impl ProducerOptions {
             attempts: 3,
             backoff: Duration::ZERO,
             retry_pinned: false,
+            gather_bytes: 0,
             ..self
         }
     }

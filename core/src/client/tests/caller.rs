@@ -95,3 +95,14 @@ proptest! {
         prop_assert_eq!(received, sent);
     }
 }
+
+#[test]
+fn lists_are_read_as_people_write_them() {
+    let expected: Vec<crate::client::Address> = vec!["mq-1:9876".into(), "[::1]:9877".into()];
+    for list in ["mq-1:9876;[::1]:9877", " mq-1:9876 , [::1]:9877;\r\n"] {
+        assert_eq!(crate::client::parse_addresses(list).unwrap(), expected);
+    }
+    for list in ["", ";", "mq-1", "mq-1:", ":9876", "mq-1:0", "mq-1:99999", "http://mq-1:9876"] {
+        assert!(crate::client::parse_addresses(list).is_err(), "{list:?}");
+    }
+}

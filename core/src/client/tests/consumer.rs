@@ -5,7 +5,9 @@ use bytes::BytesMut;
 use serde_json::json;
 
 use super::stage::{START, Stage, queue, route};
-use crate::client::{Consumer, ConsumerEvent, ConsumerOptions, Delivery, Input, Loss, Start};
+use crate::client::{
+    Consumer, ConsumerEvent, ConsumerOptions, Delivery, Filter, Input, Loss, Outcome, Source, Start,
+};
 use crate::wire::body::MessageModel;
 use crate::wire::code::reply;
 use crate::wire::code::request::*;
@@ -135,7 +137,7 @@ fn no_commit_passes_an_unfinished_message() {
     stage.wait(SECOND);
     assert_eq!(stage.commits(), [11]);
 
-    stage.client.give_back(stage.now, second);
+    stage.client.give_back(stage.now, second, Duration::ZERO);
     stage.wait(SECOND);
     assert!(stage.commits().is_empty());
     let again = stage.take().unwrap();
@@ -234,7 +236,7 @@ fn only_a_missing_offset_lets_the_member_choose_its_start() {
 
 #[test]
 fn tags_are_matched_by_their_text() {
-    let subscriptions = vec![("orders".into(), " Aa || other ".into())];
+    let subscriptions = vec![("orders".into(), Filter::Tags(" Aa || other ".into()))];
     let mut stage = Stage::reading(ConsumerOptions { subscriptions, ..options() });
     assert_eq!(stage.take_offsets(), [10, 12]);
 }
@@ -310,4 +312,53 @@ fn stopping_hands_over_and_leaves_even_if_the_broker_is_silent() {
         assert_eq!(events.last(), Some(&ConsumerEvent::Stopped));
         assert!(stage.connections.is_empty());
     }
+}
+
+#[test]
+fn a_retried_message_is_unfinished_until_the_broker_has_its_copy() {
+    let mut stage = Stage::reading(options());
+    let first = stage.take().unwrap();
+    stage.client.settle(stage.now, first, Outcome::Retry(Some(7 * SECOND)));
+    let refused = stage.one(SEND_BACK);
+    assert_eq!(refused.field("delayLevel"), "3");
+    stage.reply(&refused, reply::SYSTEM_ERROR, &[], "");
+    stage.wait(SECOND);
+    assert!(stage.commits().is_empty());
+
+    let again = stage.take().unwrap();
+    assert_eq!((again.offset, again.attempt()), (10, 2));
+    stage.client.settle(stage.now, again, Outcome::DeadLetter);
+    assert_eq!(stage.grant(SEND_BACK, "").field("delayLevel"), "-1");
+    assert_eq!(stage.commits(), [11]);
+}
+
+#[test]
+fn an_ordered_message_that_fails_holds_its_queue_until_it_is_out_of_retries() {
+    let mut stage =
+        Stage::reading(ConsumerOptions { ordered: true, max_retries: Some(1), ..options() });
+    for attempt in [1, 2] {
+        let first = stage.take().unwrap();
+        assert_eq!((first.offset, first.attempt()), (10, attempt));
+        stage.client.settle(stage.now, first, Outcome::Retry(None));
+        assert!(stage.take().is_none());
+        stage.wait(SECOND);
+    }
+    assert_eq!(stage.grant(SEND_BACK, "").field("delayLevel"), "-1");
+    assert_eq!(stage.take().unwrap().offset, 11);
+}
+
+#[test]
+fn a_seek_voids_the_pull_and_the_messages_from_before_it() {
+    let mut stage = Stage::reading(options());
+    let (old, old_pull) = (stage.take().unwrap(), stage.one(PULL));
+    stage.client.seek(stage.now, &queue("a", 0), Start::Offset(10)).unwrap();
+    let offsets = [("nextBeginOffset", 15), ("minOffset", 5), ("maxOffset", 100)];
+    stage.reply(&old_pull, 0, &offsets, records(14..15));
+    assert!(stage.take().is_none());
+
+    stage.answer_pull(0, 11, &records(10..11));
+    assert_eq!(stage.take().unwrap().offset, 10);
+    stage.finish(&old);
+    stage.wait(SECOND);
+    assert!(stage.commits().is_empty());
 }

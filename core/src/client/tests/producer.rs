@@ -12,6 +12,11 @@ fn options() -> ProducerOptions {
     ProducerOptions::new(vec!["ns:1".into(), "ns:2".into()])
 }
 
+/// Each send gets its own request, at once.
+fn stock() -> ProducerOptions {
+    options().with_stock_habits()
+}
+
 impl Stage<Producer> {
     fn with(options: ProducerOptions) -> Self {
         Self::new(Producer::new(options, 7).unwrap())
@@ -28,7 +33,7 @@ impl Stage<Producer> {
     fn results(&mut self) -> Vec<Result<Sent, Error>> {
         let result = |event| match event {
             ProducerEvent::Finished { result, .. } => Some(result),
-            ProducerEvent::AttemptFailed { .. } => None,
+            _ => None,
         };
         self.events().into_iter().filter_map(result).collect()
     }
@@ -36,7 +41,7 @@ impl Stage<Producer> {
 
 #[test]
 fn a_new_topic_is_sent_to_on_four_queues_of_the_template() {
-    let mut stage = Stage::with(options());
+    let mut stage = Stage::with(stock());
     for _ in 0..8 {
         stage.send(QueueChoice::Any).unwrap();
     }
@@ -52,7 +57,7 @@ fn a_new_topic_is_sent_to_on_four_queues_of_the_template() {
 
 #[test]
 fn keys_choose_the_queues_that_java_chooses() {
-    let mut stage = Stage::with(options());
+    let mut stage = Stage::with(stock());
     for key in ["order-1", "order-2", "customer-1234567", "polygenelubricants", "\u{1F600}"] {
         stage.send(QueueChoice::ByKey(key.into())).unwrap();
     }
@@ -176,4 +181,47 @@ fn what_no_broker_would_take_is_refused_here() {
         let result = stage.client.send(stage.now, topic, QueueChoice::Any, message);
         assert!(matches!(result, Err(Error::Invalid(_))), "{result:?}");
     }
+}
+
+#[test]
+fn sends_between_two_writes_share_a_request_and_a_refusal_splits_it() {
+    let mut stage = Stage::with(options());
+    (0..3).for_each(|_| _ = stage.send(QueueChoice::Any).unwrap());
+    stage.grant(ROUTE, route(&["a"], 4));
+    let shared = stage.one(SEND_BATCH);
+    stage.store(&shared, 7);
+    assert_eq!(Vec::from_iter(stage.results().into_iter().map(|it| it.unwrap().offset)), [7, 8, 9]);
+
+    (0..2).for_each(|_| _ = stage.send(QueueChoice::Any).unwrap());
+    let shared = stage.one(SEND_BATCH);
+    stage.reply(&shared, reply::MESSAGE_ILLEGAL, &[], "");
+    let [good, bad] = stage.all(SEND_SHORT).try_into().unwrap();
+    stage.store(&good, 10);
+    stage.reply(&bad, reply::MESSAGE_ILLEGAL, &[], "");
+    assert!(matches!(stage.results()[..], [Ok(_), Err(_)]));
+}
+
+#[test]
+fn no_keyed_send_overtakes_one_that_is_retried() {
+    let (mut stage, key) = (Stage::with(options()), QueueChoice::ByKey("order-1".into()));
+    stage.send(key.clone()).unwrap();
+    stage.grant(ROUTE, route(&["a"], 4));
+    let first = stage.one(SEND_SHORT);
+    stage.send(key).unwrap();
+    stage.reply(&first, reply::SERVICE_NOT_AVAILABLE, &[], "");
+    stage.wait(Duration::from_secs(1));
+    let again = stage.one(SEND_SHORT);
+    assert_eq!(again.field("i"), first.field("i"));
+    stage.store(&again, 0);
+    assert_ne!(stage.one(SEND_SHORT).field("i"), first.field("i"));
+}
+
+#[test]
+fn a_refused_signature_is_not_tried_again_on_the_same_broker() {
+    let mut stage = Stage::with(options());
+    stage.send(QueueChoice::Any).unwrap();
+    stage.grant(ROUTE, route(&["a"], 4));
+    let send = stage.one(SEND_SHORT);
+    stage.reply(&send, reply::NO_PERMISSION, &[], "");
+    assert!(matches!(&stage.results()[..], [Err(it)] if it.is_denied() && !it.is_transient()));
 }

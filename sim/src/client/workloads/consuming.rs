@@ -78,6 +78,8 @@ impl Turn<'_> {
                 _ => self.invisibility(),
             },
             hold: self.random.millis(1, 5000),
+            born_ms: 0,
+            from_first: true,
             attempt: (self.book.spec.kind == WorkloadKind::OrderedPop).then_some(&attempt),
         };
         self.call(Purpose::Pop, pop);
@@ -100,7 +102,8 @@ impl Turn<'_> {
             }
         }
         if let [offset, ref later @ ..] = done[..] {
-            let first = calls::Popped { group: &group, queue: &queue(&group, id), offset, pop_ms };
+            let place = queue(&group, id);
+            let first = calls::Popped::at(&group, &place, offset, pop_ms);
             self.call(Purpose::Nothing, first.ack_with(later));
         }
         self.pop_once();
@@ -109,7 +112,8 @@ impl Turn<'_> {
     /// Over gRPC, neglect takes at least 10 s, and a push consumer's would never end.
     fn settle_alone(&mut self, (id, offset, pop_ms): (i32, u64, i64), is_poison: bool) {
         let group = self.book.name.clone();
-        let popped = calls::Popped { group: &group, queue: &queue(&group, id), offset, pop_ms };
+        let place = queue(&group, id);
+        let popped = calls::Popped::at(&group, &place, offset, pop_ms);
         if !is_poison {
             self.call(Purpose::Nothing, popped.ack());
         } else if self.book.spec.is_pushed(self.client)
@@ -123,7 +127,8 @@ impl Turn<'_> {
 
     fn deal_with(&mut self, (id, offset, pop_ms): (i32, u64, i64)) {
         let group = self.book.name.clone();
-        let popped = calls::Popped { group: &group, queue: &queue(&group, id), offset, pop_ms };
+        let place = queue(&group, id);
+        let popped = calls::Popped::at(&group, &place, offset, pop_ms);
         if self.random.one_in(2) {
             self.call(Purpose::Nothing, popped.ack());
         } else {

@@ -2,12 +2,12 @@
 
 mod requests;
 
-use super::context::{Context, REQUEST_TIMEOUT};
-use super::progress::Progress;
-use super::{ConsumerEvent, Delivery, Loss, Ticket};
+use super::context::Context;
+use super::progress::{Progress, Waiting};
+use super::{ConsumerEvent, Delivery, Loss, Start, Ticket};
 use crate::Moment;
-use crate::client::Queue;
 use crate::client::routes::TopicIndex;
+use crate::client::{Queue, REQUEST_TIMEOUT};
 
 /// Tells apart two tenures of the same queue, so that late answers to the first are ignored.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -19,7 +19,7 @@ pub(super) struct HoldingId(pub(super) u64);
 pub(super) enum Step {
     Lock { asked_at: Moment },
     QueryOffset,
-    FindStart,
+    FindStart { epoch: u32 },
     Commit(u64),
     Unlock,
 }
@@ -31,7 +31,7 @@ enum Phase {
         until: Moment,
     },
     QueryingOffset,
-    /// There is no offset, so the options' `start` decides.
+    /// There is no offset, so the options' `start` decides, or a seek does.
     FindingStart,
     Consuming,
     /// Hands out no more, and waits for what is running. Unordered members wait only `until` then.
@@ -56,6 +56,10 @@ pub(super) struct Holding {
     pub(super) queue: Queue,
     phase: Phase,
     pub(super) progress: Progress,
+    /// Counts seeks, so that what was asked or handed out before one is ignored.
+    pub(super) epoch: u32,
+    sought: Option<Start>,
+    is_gained: bool,
     /// Whether it is in the consumer's line of queues that have something to deliver.
     pub(super) in_line: bool,
     stepping: bool,
@@ -84,6 +88,9 @@ impl Holding {
             queue,
             phase,
             progress: Progress::default(),
+            epoch: 0,
+            sought: None,
+            is_gained: false,
             in_line: false,
             stepping: false,
             step_at: Moment::ZERO,
@@ -106,21 +113,40 @@ impl Holding {
         let options = &context.options;
         self.phase == Phase::Consuming
             && self.progress.has_waiting()
-            && !(options.ordered && self.progress.is_running())
+            && !(options.ordered && (self.progress.is_running() || self.progress.is_resting()))
             && !(options.needs_lock() && self.lease_end <= context.now.monotonic)
     }
 
     pub(super) fn deliver(&mut self, context: &Context) -> Option<Delivery> {
-        let (offset, record) = self.can_deliver(context).then(|| self.progress.take())??;
-        let ticket = Ticket { holding: self.id, offset };
-        Some(Delivery { queue: self.queue.clone(), offset, ticket, record })
+        let Waiting { offset, record, failures } =
+            self.can_deliver(context).then(|| self.progress.take())??;
+        let ticket = Ticket { holding: self.id, epoch: self.epoch, offset };
+        Some(Delivery { queue: self.queue.clone(), offset, ticket, record, failures })
+    }
+
+    /// Returns false if the queue is being given up.
+    pub(super) fn seek(&mut self, to: Start) -> bool {
+        match self.phase {
+            Phase::Locking { .. } => {}
+            Phase::QueryingOffset | Phase::FindingStart | Phase::Consuming => {
+                self.phase = Phase::FindingStart
+            }
+            _ => return false,
+        }
+        self.progress = Progress::at(self.progress.position());
+        (self.epoch, self.sought, self.pulling) = (self.epoch.wrapping_add(1), Some(to), false);
+        true
     }
 
     /// Starts to give the queue up. There is no way back, only a new tenure afterwards.
     pub(super) fn release(&mut self, context: &Context) {
         self.phase = match self.phase {
-            Phase::Locking { .. } | Phase::QueryingOffset | Phase::FindingStart => Phase::Unlocking,
-            Phase::Consuming => {
+            Phase::Locking { .. } | Phase::QueryingOffset | Phase::FindingStart
+                if !self.is_gained =>
+            {
+                Phase::Unlocking
+            }
+            Phase::Consuming | Phase::FindingStart => {
                 Phase::Draining { until: context.after(context.options.habits.handover) }
             }
             _ => return,
@@ -134,6 +160,9 @@ impl Holding {
             self.phase = phase;
         }
         if self.phase == Phase::Consuming {
+            while self.progress.wake_at.is_some_and(|at| context.reached(at)) {
+                self.progress.wake(context.now.monotonic);
+            }
             self.pull(context);
         }
         if !self.stepping
@@ -155,7 +184,7 @@ impl Holding {
             Phase::Locking { .. } | Phase::Unlocking | Phase::Forfeited | Phase::Gone
         );
         if context.options.needs_lock() && !waiting_for_lease && context.reached(self.lease_end) {
-            if !matches!(self.phase, Phase::QueryingOffset | Phase::FindingStart) {
+            if self.is_gained {
                 self.report_loss(context, Loss::LockLost);
             }
             return Some(Phase::Forfeited);
@@ -164,7 +193,11 @@ impl Holding {
         match self.phase {
             Phase::Locking { until } => (self.lease_end > context.now.monotonic
                 || (!ordered && context.reached(until)))
-            .then_some(Phase::QueryingOffset),
+            .then_some(if self.sought.is_some() {
+                Phase::FindingStart
+            } else {
+                Phase::QueryingOffset
+            }),
             Phase::Draining { until } => (!running || (!ordered && context.reached(until)))
                 .then(|| Phase::Committing { until: context.after(REQUEST_TIMEOUT) }),
             Phase::Committing { until } if !self.stepping => {
@@ -193,7 +226,7 @@ impl Holding {
             Phase::Committing { .. } => Some(Step::Commit(position)),
             _ if context.options.takes_lock() && context.reached(self.renew_at) => Some(lock),
             Phase::QueryingOffset => Some(Step::QueryOffset),
-            Phase::FindingStart => Some(Step::FindStart),
+            Phase::FindingStart => Some(Step::FindStart { epoch: self.epoch }),
             Phase::Consuming | Phase::Draining { .. } => (self.committed != Some(position)
                 && context.reached(self.commit_at))
             .then_some(Step::Commit(position)),

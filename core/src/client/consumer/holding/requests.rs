@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::{Holding, Phase, Step};
 use crate::Moment;
-use crate::client::consumer::context::{Context, REQUEST_TIMEOUT, Tag};
+use crate::client::consumer::context::{Context, Tag};
 use crate::client::consumer::{ConsumerEvent, RETRY_PREFIX, Start};
-use crate::client::{Address, Error, PullStatus, Pulled, Reply, calls};
+use crate::client::{Error, PullStatus, Pulled, REQUEST_TIMEOUT, Reply, calls};
 use crate::wire::code::reply;
 
 /// How long a broker may hold a pull, and how long its answer is awaited.
@@ -23,7 +23,11 @@ impl Holding {
     pub(super) fn take_step(&mut self, context: &mut Context, step: Step) {
         let is_retry_topic = self.queue.topic.starts_with(RETRY_PREFIX);
         let start = if is_retry_topic { Start::First } else { context.options.start };
+        let start = self.sought.unwrap_or(start);
         match step {
+            Step::FindStart { .. } if let Start::Offset(offset) = start => {
+                return self.start_at(context, offset);
+            }
             Step::QueryOffset if !context.options.is_clustering() => {
                 self.committed = context.local_offsets.get(&self.queue).copied();
                 match self.committed {
@@ -38,7 +42,7 @@ impl Holding {
             }
             _ => {}
         }
-        let to = &match self.master(context) {
+        let to = &match context.master(self.topic, &self.queue) {
             Ok(address) => address,
             Err(error) => return self.step_ended(context, step, Err(error)),
         };
@@ -50,8 +54,8 @@ impl Holding {
                 caller.write(now, to, calls::lock(group, client, queue))
             }
             Step::QueryOffset => caller.write(now, to, calls::query_offset(group, queue)),
-            Step::FindStart => match start {
-                Start::First => caller.write(now, to, calls::min_offset(queue)),
+            Step::FindStart { .. } => match start {
+                Start::First | Start::Offset(_) => caller.write(now, to, calls::min_offset(queue)),
                 Start::Last => caller.write(now, to, calls::max_offset(queue)),
                 Start::Time(ms) => caller.write(now, to, calls::search_offset(queue, ms)),
             },
@@ -111,12 +115,14 @@ impl Holding {
                 }
                 offset => self.start_at(context, offset?),
             },
-            (Step::FindStart, Phase::FindingStart) => self.start_at(context, reply.offset()?),
+            (Step::FindStart { epoch }, Phase::FindingStart) if epoch == self.epoch => {
+                self.start_at(context, reply.offset()?)
+            }
             (Step::Commit(offset), _) => {
                 reply.success()?;
                 self.report_commit(context, offset, true);
             }
-            (Step::QueryOffset | Step::FindStart | Step::Unlock, _) => {}
+            (Step::QueryOffset | Step::FindStart { .. } | Step::Unlock, _) => {}
         }
         Ok(true)
     }
@@ -125,8 +131,12 @@ impl Holding {
     /// here too, and not at whatever is the queue's end by then.
     fn start_at(&mut self, context: &mut Context, offset: u64) {
         self.phase = Phase::Consuming;
-        self.progress.next_offset = offset;
-        context.events.push_back(ConsumerEvent::Gained { queue: self.queue.clone(), offset });
+        let from = std::mem::replace(&mut self.progress.next_offset, offset);
+        let queue = self.queue.clone();
+        context.events.push_back(match std::mem::replace(&mut self.is_gained, true) {
+            true => ConsumerEvent::OffsetMoved { queue, from, to: offset },
+            false => ConsumerEvent::Gained { queue, offset },
+        });
     }
 
     pub(super) fn pull(&mut self, context: &mut Context) {
@@ -137,7 +147,7 @@ impl Holding {
         {
             return;
         }
-        let address = match self.master(context) {
+        let address = match context.master(self.topic, &self.queue) {
             Ok(address) => address,
             Err(error) => return self.pull_ended(context, Err(error)),
         };
@@ -154,7 +164,13 @@ impl Holding {
             subscription: &context.subscriptions[self.topic],
             self_contained: options.habits.self_contained_pulls,
         };
-        context.caller.call(context.now, &address, PULL_TIMEOUT, Tag::Pull(self.id), call);
+        context.caller.call(
+            context.now,
+            &address,
+            PULL_TIMEOUT,
+            Tag::Pull(self.id, self.epoch),
+            call,
+        );
         self.pulling = true;
         if let Some(offset) = commit.filter(|_| commit != self.committed) {
             let queue = self.queue.clone();
@@ -184,11 +200,6 @@ impl Holding {
             context.alarm.set(self.pull_at);
             context.failed(self.topic, error);
         }
-    }
-
-    fn master(&self, context: &Context) -> Result<Address, Error> {
-        let master = context.routes.get(self.topic).master(&self.queue.broker_name);
-        master.cloned().ok_or_else(|| Error::NoRoute(self.queue.topic.clone()))
     }
 
     fn report_commit(&mut self, context: &mut Context, offset: u64, confirmed: bool) {

@@ -1,4 +1,4 @@
-//! The memory that a worker's sockets read into.
+//! The memory that a worker's or a client's sockets read into.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -15,10 +15,10 @@ const MIN_READ_BYTES: usize = 128 * 1024;
 /// Used-up blocks that are kept for reuse. Any more are freed with their last slice.
 const MAX_RETIRED_BLOCKS: usize = 8;
 
-/// All of a worker's reads go back to back into one block, so an idle connection holds no buffer.
+/// All reads go back to back into one block, so an idle connection holds no buffer.
 /// A block is used again once the core has dropped every slice of it.
-#[derive(Default)]
-pub(super) struct ReadBuffers {
+#[derive(Debug, Default)]
+pub struct ReadBuffers {
     /// The part of the current block that no read has filled.
     unfilled: BytesMut,
     /// An empty handle on each used-up block, oldest first.
@@ -27,7 +27,7 @@ pub(super) struct ReadBuffers {
 
 impl ReadBuffers {
     /// Where the next read should go.
-    pub(super) fn unfilled(&mut self) -> &mut [u8] {
+    pub fn unfilled(&mut self) -> &mut [u8] {
         if self.unfilled.len() < MIN_READ_BYTES {
             self.next_block();
         }
@@ -35,7 +35,7 @@ impl ReadBuffers {
     }
 
     /// Takes the `len` bytes that a read has put into [`unfilled`](Self::unfilled).
-    pub(super) fn take(&mut self, len: usize) -> Bytes {
+    pub fn take(&mut self, len: usize) -> Bytes {
         self.unfilled.split_to(len).freeze()
     }
 
