@@ -1,5 +1,6 @@
 //! Short stories about one worker, on a virtual clock and a disk that forgets all it may.
 
+mod allocations;
 mod clocks;
 mod disk;
 mod new_groups;
@@ -8,3 +9,4 @@ mod power_cuts;
 mod released_format;
 mod retention;
 mod rig;
+mod traffic;

@@ -1,6 +1,7 @@
 //! One worker with its disk, its clock and one client's connection.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -56,11 +57,19 @@ pub(crate) fn put_topic(topic: &'static str, attributes: &'static str) -> impl C
     })
 }
 
+/// Runs a call into the core, and says what it cost.
+pub(crate) type Meter = fn(&mut dyn FnMut()) -> u64;
+
 pub(crate) struct Rig {
     pub(crate) disk: Disk,
     /// How many more operations the disk will do. It stalls after that.
     pub(crate) disk_steps: usize,
+    /// Without this a write's sync is left out, which would copy its whole file.
+    pub(crate) syncs_writes: bool,
     pub(crate) is_paused: bool,
+    pub(crate) meter: Meter,
+    /// The sum of what the meter said, which leaves out the rig's own work and the disk's.
+    pub(crate) cost: u64,
     config: Arc<Config>,
     pub(crate) now: Now,
     worker: Worker,
@@ -81,7 +90,13 @@ impl Rig {
         let mut rig = Self {
             disk: Disk::default(),
             disk_steps,
+            syncs_writes: true,
             is_paused: false,
+            meter: |work| {
+                work();
+                0
+            },
+            cost: 0,
             worker: Worker::new(config.clone(), WorkerId(0), 1, now),
             config,
             now,
@@ -112,7 +127,7 @@ impl Rig {
             let wall_ms = self.now.wall_ms
                 + (next.elapsed().as_millis() - self.now.monotonic.elapsed().as_millis()) as i64;
             self.now = Now { monotonic: next, wall_ms };
-            self.worker.handle(self.now, Input::Sent { connection: CONNECTION, len: 0 });
+            self.handle(Input::Sent { connection: CONNECTION, len: 0 });
             self.run();
         }
     }
@@ -124,14 +139,25 @@ impl Rig {
     }
 
     pub(crate) fn ask(&mut self, call: impl Call) -> i32 {
-        let mut bytes = BytesMut::new();
-        self.last_opaque += 1;
-        let head = Head::request(call.code(), self.last_opaque);
-        call.write(FrameWriter::new(&mut bytes, head));
-        self.worker
-            .handle(self.now, Input::Received { connection: CONNECTION, bytes: bytes.freeze() });
+        *self.ask_together([call]).end()
+    }
+
+    /// Makes requests that arrive in one read.
+    pub(crate) fn ask_together(
+        &mut self,
+        calls: impl IntoIterator<Item = impl Call>,
+    ) -> RangeInclusive<i32> {
+        let (mut bytes, first) = (BytesMut::new(), self.last_opaque + 1);
+        for call in calls {
+            self.last_opaque += 1;
+            let head = Head::request(call.code(), self.last_opaque);
+            call.write(FrameWriter::new(&mut bytes, head));
+        }
+        // An adapter hands over a slice of a block that is shared already.
+        let block = bytes.freeze();
+        self.handle(Input::Received { connection: CONNECTION, bytes: block.clone() });
         self.run();
-        self.last_opaque
+        first..=self.last_opaque
     }
 
     pub(crate) fn reply_to(&mut self, opaque: i32) -> Option<Reply> {
@@ -184,16 +210,33 @@ impl Rig {
 
     pub(crate) fn run(&mut self) {
         loop {
-            self.worker.turn(self.now);
-            while let Some(output) = self.worker.poll_output() {
+            self.metered(Worker::turn);
+            while let Some(output) = self.metered(|worker, _| worker.poll_output()) {
                 self.carry_out(output);
             }
-            let Some((ticket, op)) = self.stalled.pop_front_if(|_| self.disk_steps > 0) else {
+            let Some((ticket, mut op)) = self.stalled.pop_front_if(|_| self.disk_steps > 0) else {
                 return;
             };
             self.disk_steps -= 1;
-            self.worker.handle(self.now, Input::Disk { ticket, result: self.disk.run(&op) });
+            if let DiskOp::Write { sync, .. } = &mut op {
+                *sync &= self.syncs_writes;
+            }
+            let result = self.disk.run(&op);
+            drop(op);
+            self.handle(Input::Disk { ticket, result });
         }
+    }
+
+    fn handle(&mut self, input: Input) {
+        self.metered(|worker, now| worker.handle(now, input));
+    }
+
+    fn metered<T>(&mut self, work: impl FnOnce(&mut Worker, Now) -> T) -> T {
+        let (mut work, mut result) = (Some(work), None);
+        self.cost += (self.meter)(&mut || {
+            result = work.take().map(|work| work(&mut self.worker, self.now));
+        });
+        result.expect("a meter runs the call once")
     }
 
     fn carry_out(&mut self, output: Output) {
@@ -202,15 +245,18 @@ impl Rig {
             Output::Ready(_) => {
                 let address = "127.0.0.1:10911".parse().unwrap();
                 let (connection, service) = (CONNECTION, Service::Broker);
-                self.worker.handle(
-                    self.now,
-                    Input::Connected { connection, service, local: address, peer: address },
-                );
+                self.handle(Input::Connected {
+                    connection,
+                    service,
+                    local: address,
+                    peer: address,
+                });
             }
             Output::Send { connection, chunks } => {
                 let bytes = chunks.concat();
-                self.worker.handle(self.now, Input::Sent { connection, len: bytes.len() });
-                self.received.extend(bytes);
+                drop(chunks);
+                self.handle(Input::Sent { connection, len: bytes.len() });
+                self.received.extend_from_slice(&bytes);
                 while let Some(len) = frame_len(&self.received).unwrap() {
                     let frame = self.received.split_to(len).freeze();
                     let opaque = Frame::parse(&frame).unwrap().head.opaque;
