@@ -121,11 +121,7 @@ impl Broker {
 
     /// The number after `name:` in one of the files that Linux keeps on the process.
     pub(crate) fn kernel_figure(&self, file: &str, name: &str) -> anyhow::Result<u64> {
-        let path = format!("/proc/{}/{file}", self.own_pids[0]);
-        let text = fs::read_to_string(&path).with_context(|| format!("cannot read {path}"))?;
-        let rest = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
-        rest.and_then(|rest| rest.split_whitespace().next()?.parse().ok())
-            .with_context(|| format!("{path} has no {name}"))
+        crate::host::kernel_figure(self.own_pids[0], file, name)
     }
 
     /// Returns the name server's address, which is the first on the line that starts with `Ready`.

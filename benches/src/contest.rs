@@ -10,7 +10,8 @@ use core_affinity::CoreId;
 use serde::Serialize;
 
 use crate::broker::{Broker, Refused, on_core, require_space, two_cores};
-use crate::{Host, Observer, Progress, Report, Workload, measure};
+use crate::host::peak_resident_bytes;
+use crate::{Host, Observer, Progress, Report, Verdict, Workload, measure};
 
 /// A store takes more than the requests that filled it: indexes, padding and a spare segment.
 const STORE_OVERHEAD: u64 = 2;
@@ -100,6 +101,12 @@ impl Summary {
     pub fn spread(&self, figure: impl Fn(&Report) -> f64) -> Spread {
         Spread::of(self.runs.iter().map(figure).collect())
     }
+
+    /// How a figure of these runs stands to that of the `other`'s.
+    pub fn against(&self, other: &Self, figure: impl Fn(&Report) -> f64) -> Verdict {
+        let figures = |summary: &Self| summary.runs.iter().map(&figure).collect::<Vec<_>>();
+        Verdict::of(&figures(self), &figures(other))
+    }
 }
 
 impl Spread {
@@ -155,6 +162,18 @@ impl Contest {
             entries,
         })
     }
+
+    /// Starts a contender on an empty store.
+    pub(crate) fn start(
+        &self,
+        contender: &Contender,
+        core: CoreId,
+        observer: Observer<'_>,
+    ) -> anyhow::Result<Broker> {
+        require_space(&self.dir, 0)?;
+        let start = if self.is_replicated { Broker::start_replicated } else { Broker::start };
+        start(contender, &self.dir, core, observer)
+    }
 }
 
 /// A contender during its contest.
@@ -191,10 +210,8 @@ impl Seat<'_> {
     }
 
     fn start(&self, observer: Observer<'_>) -> anyhow::Result<Broker> {
-        let Contest { dir, workloads, is_replicated, .. } = self.contest;
-        require_space(dir, 0)?;
-        let start = if *is_replicated { Broker::start_replicated } else { Broker::start };
-        let broker = start(self.contender, dir, self.broker_core, observer)?;
+        let workloads = &self.contest.workloads;
+        let broker = self.contest.start(self.contender, self.broker_core, observer)?;
         if let Contender::RocketMq { warm_up, .. } = self.contender {
             let duration = *warm_up / workloads.len() as u32;
             for workload in workloads.iter().filter(|_| !duration.is_zero()) {
@@ -217,8 +234,10 @@ impl Seat<'_> {
         let factor = STORE_OVERHEAD * pids.len() as u64;
         require_space(&self.contest.dir, workload.max_bytes.saturating_mul(factor))?;
         let name_servers = std::slice::from_ref(&broker.name_server);
-        on_core(self.load_core, || {
+        let report = on_core(self.load_core, || {
             measure(name_servers, &Default::default(), workload, &pids, observer)
-        })
+        })?;
+        let peaks = pids.iter().map(|&pid| peak_resident_bytes(pid).ok());
+        Ok(Report { broker_peak_bytes: peaks.sum(), ..report })
     }
 }

@@ -34,6 +34,20 @@ impl Host {
     }
 }
 
+/// The most resident memory that a process has had since its start. It takes Linux.
+pub(crate) fn peak_resident_bytes(pid: u32) -> anyhow::Result<u64> {
+    Ok(1024 * kernel_figure(pid, "status", "VmHWM")?)
+}
+
+/// The number after `name:` in one of the files that Linux keeps on a process.
+pub(crate) fn kernel_figure(pid: u32, file: &str, name: &str) -> anyhow::Result<u64> {
+    let path = format!("/proc/{pid}/{file}");
+    let text = std::fs::read_to_string(&path).with_context(|| format!("cannot read {path}"))?;
+    let rest = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+    rest.and_then(|rest| rest.split_whitespace().next()?.parse().ok())
+        .with_context(|| format!("{path} has no {name}"))
+}
+
 /// The CPU time of all threads of a process, in user and kernel mode. Linux counts it in steps of
 /// 10 ms.
 pub(crate) struct CpuMeter {

@@ -15,10 +15,13 @@ mod lookup;
 mod readback;
 mod report;
 mod requests;
+mod runtimes;
 mod series;
+mod system_calls;
 mod target;
 mod timers;
 mod trial;
+mod verdict;
 mod workload;
 
 use std::time::Duration;
@@ -32,8 +35,14 @@ pub use host::Host;
 pub use library::{ClientLoad, ClientRates};
 pub use lookup::{Lookup, LookupReport, Pass};
 pub use report::{Latency, ReadBack, Refusal, Report};
+pub use runtimes::{
+    CallCounts, Combination, Comparison, Difference, Findings, Lead, Recommendation, Runtimes,
+    Subject,
+};
+pub use system_calls::{NotCounted, SystemCalls};
 pub use timers::{Burst, Memory, Pending, Steady, Timers};
 pub use trial::Trial;
+pub use verdict::Verdict;
 pub use workload::{Shape, Workload};
 
 use self::host::CpuMeter;

@@ -26,6 +26,9 @@ pub struct Report {
     pub generator_cpu_share: f64,
     /// The CPU time of the brokers' processes over all the sends, if they were watched.
     pub broker_cpu_micros_per_message: Option<f64>,
+    /// The most resident memory that the brokers' processes have had since their start, the
+    /// read-back included, if they were watched.
+    pub broker_peak_bytes: Option<u64>,
     /// The check of what was acknowledged.
     pub read_back: ReadBack,
 }

@@ -1,8 +1,12 @@
 //! `gantry bench`: the command line of the load generator.
 
+mod chart;
 mod client;
 mod grpc;
+mod page;
 mod print;
+mod runtimes;
+mod standings;
 mod trials;
 
 use std::io::{self, Write};
@@ -13,11 +17,13 @@ use std::time::Duration;
 
 use anyhow::{bail, ensure};
 use bytesize::ByteSize;
-use gantry_bench::{Contender, Contest, Host, Observer, Progress, Results, Shape, Workload};
+use gantry_bench::{Contender, Contest, Host, Observer, Progress, Shape, Workload};
 use gantry_core::client::Error;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
+use self::page::Page;
+use self::standings::Standings;
 use crate::name_servers::NameServers;
 
 const EXAMPLES: &str = "\
@@ -30,15 +36,6 @@ Examples:
   gantry bench runtimes                       io_uring or epoll, on this machine?
   gantry bench timers                         many pending, many at once, and how late
   gantry bench lookup --messages 1000000";
-
-/// Each `--runtime` and `--disk`, with what carries its sockets and its disk work.
-const COMBINATIONS: [[&str; 4]; 5] = [
-    ["tokio", "threads", "epoll", "threads"],
-    ["tokio", "uring", "epoll", "io_uring"],
-    ["smol", "threads", "epoll", "threads"],
-    ["smol", "uring", "epoll", "io_uring"],
-    ["glommio", "uring", "io_uring", "io_uring"],
-];
 
 /// The command line of `gantry bench`.
 #[derive(Debug, clap::Args)]
@@ -63,8 +60,8 @@ pub(crate) struct Args {
 
 #[derive(Debug, clap::Subcommand)]
 enum Kind {
-    /// Start Gantry on each runtime and disk back end, and compare them
-    Runtimes(ContestArgs),
+    /// Start Gantry on each runtime and disk back end, and report which to use (about 3 minutes)
+    Runtimes(runtimes::Args),
     /// Start Gantry and RocketMQ with SYNC_FLUSH, and compare them
     Compare {
         /// The script that runs RocketMQ, from Gantry's source
@@ -139,7 +136,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     }
     let text = match args.kind {
         None => one_run(args)?,
-        Some(Kind::Runtimes(contest)) => runtimes(&contest)?,
+        Some(Kind::Runtimes(args)) => runtimes::run(args)?,
         Some(Kind::Grpc(args)) => grpc::run(args)?,
         Some(Kind::Client(args)) => client::run(&args)?,
         Some(Kind::Timers(timers)) => trials::timers(&timers)?,
@@ -179,37 +176,24 @@ fn one_run(args: Args) -> anyhow::Result<String> {
     Ok(print::run(&workload, &report))
 }
 
-fn runtimes(args: &ContestArgs) -> anyhow::Result<String> {
-    let program = std::env::current_exe()?;
-    let contenders = COMBINATIONS.map(|[runtime, disk, ..]| {
-        let name = format!("--runtime {runtime} --disk {disk}");
-        let (runtime, disk) = (Some(runtime.into()), Some(disk.into()));
-        (name, Contender::Gantry { program: program.clone(), runtime, disk })
-    });
-    let results = args.hold(contenders.into())?;
-    if results.entries.iter().all(|entry| entry.refused.is_some()) {
-        require_all_started(&results)?;
-    }
-    let labels = COMBINATIONS.map(|[runtime, _, sockets, disk]| vec![runtime, sockets, disk]);
-    args.render(&results, &["runtime", "sockets", "disk"], &labels)
-}
-
 fn compare(args: &ContestArgs, gantry: Contender, rocketmq: Contender) -> anyhow::Result<String> {
     let names = match args.replicated {
         false => ["RocketMQ SYNC_FLUSH", "Gantry"],
         true => ["RocketMQ SYNC_MASTER and slave, SYNC_FLUSH", "Gantry, three nodes"],
     };
-    let results =
-        args.hold(names.map(String::from).into_iter().zip([rocketmq, gantry]).collect())?;
-    require_all_started(&results)?;
-    args.render(&results, &["broker"], &names.map(|name| vec![name]))
-}
-
-fn require_all_started(results: &Results) -> anyhow::Result<()> {
-    match results.entries.iter().find_map(|entry| Some((&entry.name, entry.refused.as_ref()?))) {
-        Some((name, reason)) => bail!("{name} did not start: {reason}"),
-        None => Ok(()),
+    let contest = args.of(names.map(String::from).into_iter().zip([rocketmq, gantry]).collect());
+    let results = with_progress(|observer| contest.run(observer))?;
+    for entry in &results.entries {
+        if let Some(reason) = &entry.refused {
+            bail!("{} did not start: {reason}", entry.name);
+        }
     }
+    if args.load.json {
+        return Ok(serde_json::to_string_pretty(&results)?);
+    }
+    let (mut page, labels) = (Page::new("Comparison"), &names.map(|it| (vec![it], it.into())));
+    Standings { results: &results, titles: &["broker"], labels, calls: None }.add_to(&mut page);
+    Ok(page.to_text())
 }
 
 impl LoadArgs {
@@ -227,25 +211,11 @@ impl LoadArgs {
 }
 
 impl ContestArgs {
-    fn hold(&self, contenders: Vec<(String, Contender)>) -> anyhow::Result<Results> {
+    fn of(&self, contenders: Vec<(String, Contender)>) -> Contest {
         // With no warm-up, a figure includes what a fresh store has to do first.
         let workloads = self.shape.iter().map(|&shape| self.load.workload(shape, Duration::ZERO));
         let (is_replicated, rounds, dir) = (self.replicated, self.rounds, self.dir.clone());
-        let contest =
-            Contest { contenders, workloads: workloads.collect(), is_replicated, rounds, dir };
-        with_progress(|observer| contest.run(observer))
-    }
-
-    fn render(
-        &self,
-        results: &Results,
-        titles: &[&str],
-        labels: &[Vec<&str>],
-    ) -> anyhow::Result<String> {
-        if self.load.json {
-            return Ok(serde_json::to_string_pretty(results)?);
-        }
-        Ok(print::contest(results, titles, labels))
+        Contest { contenders, workloads: workloads.collect(), is_replicated, rounds, dir }
     }
 }
 

@@ -1,10 +1,8 @@
 //! Figures for people.
 
 use bytesize::ByteSize;
-use comfy_table::{CellAlignment, Table, presets};
 use gantry_bench::{
-    Burst, Latency, LookupReport, Memory, Pending, Refusal, Report, Results, Steady, Summary,
-    Workload,
+    Burst, Latency, LookupReport, Memory, Pending, Refusal, Report, Steady, Workload,
 };
 use indicatif::HumanCount;
 
@@ -90,62 +88,6 @@ pub(super) fn lookup(report: &LookupReport) -> String {
     labelled(&lines)
 }
 
-/// A table for each shape, with a row for each contender: its `labels` under `titles`, then its
-/// figures. Ratios are to the first row.
-pub(super) fn contest(results: &Results, titles: &[&str], labels: &[Vec<&str>]) -> String {
-    let Results { host, broker_core, load_core, entries } = results;
-    let mut text = format!(
-        "{}, {} cores, {}. Brokers on core {broker_core}, load on core {load_core}.\n",
-        host.cpu, host.cores, host.kernel
-    );
-    let started: Vec<_> =
-        entries.iter().zip(labels).filter(|(it, _)| it.refused.is_none()).collect();
-    let baselines = started.first().map_or(&[][..], |(entry, _)| &entry.summaries);
-    for (index, baseline) in baselines.iter().enumerate() {
-        let (workload, runs) = (&baseline.workload, baseline.runs.len());
-        let (shape, duration) = (workload.shape, humantime::format_duration(workload.duration));
-        text += &format!("\n{shape}, {}; medians of {runs} x {duration}\n", describe(workload));
-
-        let mut table = Table::new();
-        let headings = ["sends/s", "range", "ratio", "p50", "p99", "CPU/send", "reads/s"];
-        table.load_preset(presets::ASCII_MARKDOWN).set_header(titles.iter().chain(&headings));
-        let mut notes = String::new();
-        for (entry, labels) in &started {
-            let summary = &entry.summaries[index];
-            let labels = labels.iter().map(ToString::to_string);
-            table.add_row(labels.chain(figures(summary, baseline)));
-            for caveat in caveats(workload, &summary.runs) {
-                notes += &format!("{}: {caveat}\n", entry.name);
-            }
-        }
-        for column in table.column_iter_mut().skip(titles.len()) {
-            column.set_cell_alignment(CellAlignment::Right);
-        }
-        text += &format!("{table}\n{notes}");
-    }
-    for entry in entries {
-        if let Some(reason) = &entry.refused {
-            text += &format!("\n{} does not run here: {reason}", entry.name);
-        }
-    }
-    text
-}
-
-fn figures(summary: &Summary, baseline: &Summary) -> [String; 7] {
-    let median = |figure: fn(&Report) -> f64| summary.spread(figure).median;
-    let (rate, base_rate) = (summary.spread(|run| run.rate), baseline.spread(|run| run.rate));
-    let tie = !std::ptr::eq(summary, baseline) && rate.overlaps(base_rate);
-    [
-        count(rate.median),
-        format!("{} - {}", count(rate.min), count(rate.max)),
-        format!("{}{:.2}x", if tie { "tie, " } else { "" }, rate.median / base_rate.median),
-        span(median(|run| run.latency_micros.p50)),
-        span(median(|run| run.latency_micros.p99)),
-        span(median(|run| run.broker_cpu_micros_per_message.unwrap_or(f64::NAN))),
-        count(median(|run| run.read_back.rate)),
-    ]
-}
-
 /// What became of the sends that were not acknowledged.
 fn fates(runs: &[Report]) -> Vec<String> {
     let total = |figure: &dyn Fn(&Report) -> u64| runs.iter().map(figure).sum::<u64>();
@@ -169,7 +111,7 @@ fn fates(runs: &[Report]) -> Vec<String> {
 }
 
 /// Whatever a reader must know before trusting the figures of these runs.
-fn caveats(workload: &Workload, runs: &[Report]) -> Vec<String> {
+pub(super) fn caveats(workload: &Workload, runs: &[Report]) -> Vec<String> {
     let mut caveats = fates(runs);
     if runs.iter().any(|run| run.cut_short) {
         caveats
@@ -181,7 +123,7 @@ fn caveats(workload: &Workload, runs: &[Report]) -> Vec<String> {
     caveats
 }
 
-fn describe(workload: &Workload) -> String {
+pub(super) fn describe(workload: &Workload) -> String {
     let Workload { body_bytes, queues, pace, .. } = workload;
     let pace = pace.map_or("closed loop".into(), |pace| format!("{} a second", count(pace.into())));
     format!("{} bodies, {queues} queues, {pace}", ByteSize(*body_bytes as u64))
@@ -197,11 +139,11 @@ fn percentiles(Latency { p50, p90, p99, p99_9, max }: Latency) -> String {
         .join(", ")
 }
 
-fn count(figure: f64) -> String {
+pub(super) fn count(figure: f64) -> String {
     HumanCount(figure.round() as u64).to_string()
 }
 
-fn span(micros: f64) -> String {
+pub(super) fn span(micros: f64) -> String {
     match micros {
         ..100.0 => format!("{micros:.1} µs"),
         ..1e3 => format!("{micros:.0} µs"),

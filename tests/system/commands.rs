@@ -10,7 +10,6 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
 use crate::harness::{Server, client, queue, scratch, wait_for};
-use crate::starting::refuse_io_uring;
 
 /// Starts `gantry` with the words of `line`, and the server's address in its environment.
 fn spawn(server: &Server, line: &str) -> Child {
@@ -152,6 +151,8 @@ fn bad_arguments_are_named() {
         ("bench --size 1B", "size must be"),
         ("bench --rate 0", "at least 1"),
         ("bench runtimes --rounds 0", "one round"),
+        ("bench runtimes --loads 50,101", "from 1 to 100"),
+        ("bench runtimes --out /dev/null/report", "cannot write in the directory"),
         ("bench timers --burst 0", "is not in 1.."),
         ("bench timers --delay 2h", "at most an hour"),
         ("bench lookup --messages 0", "is not in 1.."),
@@ -170,28 +171,6 @@ fn bench_reads_back_what_it_sent() {
         assert_eq!(json["report"]["read_back"]["messages"], 10);
         assert!(run(&server, &line).contains("all 10 intact"));
     }
-}
-
-#[test]
-fn bench_runtimes_measures_what_runs_and_lists_what_is_refused() {
-    if thread::available_parallelism().unwrap().get() < 2 {
-        return crate::harness::skip("it takes two cores");
-    }
-    let (server, dir) = (Server::new(), scratch());
-    let line = "bench runtimes --rounds 1 --shape 2x4 --duration 1m --max-bytes 100KB --dir";
-    let line = format!("{line} {}", dir.path().display());
-    let count = |table: &str, words| table.lines().filter(|line| line.contains(words)).count();
-
-    let table = run(&server, &line);
-    assert_eq!(["| epoll ", "| io_uring ", "does not run"].map(|it| count(&table, it)), [4, 3, 0]);
-
-    let confined = || {
-        refuse_io_uring();
-        run(&server, &line)
-    };
-    let table = thread::scope(|scope| scope.spawn(confined).join().unwrap());
-    assert_eq!(["| epoll ", "| io_uring ", "not permitted"].map(|it| count(&table, it)), [2, 0, 3]);
-    assert_eq!(fs::read_dir(&dir).unwrap().count(), 0);
 }
 
 #[test]

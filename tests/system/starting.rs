@@ -128,7 +128,12 @@ fn listening_beyond_loopback_takes_consent() {
 
 /// Does to this thread and its children what Docker's default profile does.
 pub(crate) fn refuse_io_uring() {
-    let calls = [(libc::SYS_io_uring_setup, Vec::new())].into();
+    refuse(libc::SYS_io_uring_setup);
+}
+
+/// Makes a system call fail for this thread and its children.
+pub(crate) fn refuse(call: i64) {
+    let calls = [(call, Vec::new())].into();
     let refuse = SeccompAction::Errno(libc::EPERM as u32);
     let architecture = std::env::consts::ARCH.try_into().unwrap();
     let filter = SeccompFilter::new(calls, SeccompAction::Allow, refuse, architecture).unwrap();

@@ -162,12 +162,14 @@ fn pop_and_ack(rig: &mut Rig) {
             max_messages: PAGE,
             invisible: Duration::from_secs(60),
             hold: Duration::ZERO,
+            born_ms: 0,
+            from_first: true,
             attempt: None,
         });
         let reply = Frame::parse(&reply).unwrap();
         let (offsets, pop_ms) = (offsets(reply.body), reply.number("popTime").unwrap());
         assert_eq!(offsets.len(), PAGE as usize);
-        let ack = |offset| calls::Popped { group: GROUP, queue, offset, pop_ms }.ack();
+        let ack = |offset| calls::Popped::at(GROUP, queue, offset, pop_ms).ack();
         all_succeed(rig, offsets.into_iter().map(ack));
     }
 }
