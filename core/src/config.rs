@@ -176,7 +176,8 @@ pub struct Sizes {
     pub entry_bytes: usize,
     /// Recent log entries kept in memory, shared evenly among the shards.
     pub tail_cache_bytes: usize,
-    /// Pages of sealed indexes kept in memory, shared evenly among the shards.
+    /// Pages of sealed indexes kept in memory, shared evenly among the shards. As much again holds
+    /// what cold reads have brought of other queues.
     pub index_cache_bytes: usize,
     /// Sends that one worker has accepted and not yet answered. Past it, sockets are paused.
     pub pending_send_bytes: usize,

@@ -50,6 +50,8 @@ pub enum Mark {
     UpkeepRetried,
     /// A segment was started from the spare file.
     SpareUsed,
+    /// A small write that grew its segment was followed by zeros.
+    ZerosAhead,
     /// A deleted segment became the spare file.
     SegmentRecycled,
     /// A segment was ended before it was full, so that it can expire.
@@ -100,6 +102,8 @@ pub enum Mark {
     SendRefusedAtBudget,
     /// A connection was paused until other sends were answered.
     SenderPaused,
+    /// A consumer waited for a read that another queue's had started.
+    ReadShared,
     /// A producer put two sends into one request.
     SendsGathered,
     /// A send was refused after the longest pause.

@@ -132,7 +132,7 @@ impl Archive {
             epoch: 0,
             tail: TailCache::new(budget.tail_cache_bytes),
             pages: Pages::new(budget.index_cache_bytes),
-            cold: ColdReads::default(),
+            cold: ColdReads::new(budget.index_cache_bytes),
             upkeep: Upkeep::new(files, (stored.tip.position, packed), is_replicated),
             repairs: None,
             woken: Vec::new(),
@@ -364,7 +364,7 @@ impl Archive {
     }
 
     pub(crate) fn buffered_bytes(&self) -> usize {
-        self.tail.bytes() + self.pages.cached_bytes() + self.cold.bytes_in_flight()
+        self.tail.bytes() + self.pages.cached_bytes() + self.cold.buffered_bytes()
     }
 
     /// Those who should try again, now that what they waited for is here.

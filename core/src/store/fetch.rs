@@ -9,6 +9,7 @@ use bytes::Bytes;
 use slab::Slab;
 
 use super::script::{Disk, Outcome, Task};
+use super::stretches::{Covered, ReadKey, Stretches};
 use super::{Archive, Extent, Reader, Span, Unreadable, Waiter, record};
 use crate::disk::DiskOp;
 use crate::probe::{Bug, Mark};
@@ -21,8 +22,9 @@ const MAX_MERGED_BYTES: u64 = 1024 * 1024;
 /// Bounds the memory of cold reads, and how much of the disk they can take from the log.
 const MAX_BYTES_IN_FLIGHT: usize = 8 * 1024 * 1024;
 
-/// A reader of neighbouring records is likely to go on. It is kept this far ahead.
-const READ_AHEAD_BYTES: u64 = 4 * 1024 * 1024;
+/// A reader of neighbouring records is likely to go on. It is kept this far ahead, which is more
+/// than it takes in one time slice: the thread that reads ahead may have to share its core.
+const READ_AHEAD_BYTES: u64 = 8 * 1024 * 1024;
 
 /// How many read-ahead windows are remembered, so that the queues of a topic share one.
 const REMEMBERED_WINDOWS: usize = 16;
@@ -51,12 +53,13 @@ impl Fetch {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct ColdReads {
     fetches: Slab<ColdFetch>,
     waiting: VecDeque<(Task, DiskOp, usize)>,
     bytes_in_flight: usize,
     prefetched: VecDeque<u64>,
+    stretches: Stretches,
 }
 
 #[derive(Debug)]
@@ -68,9 +71,19 @@ struct ColdFetch {
     records: Fetched,
     /// The records that were not cached, in log order, each with its place in `records`.
     wanted: Vec<(Span, usize)>,
-    /// For each read, its segment and its part of `wanted`.
-    reads: Vec<(Extent, Range<usize>)>,
+    reads: Vec<Read>,
     reads_left: usize,
+}
+
+/// One read from the disk, or a share in another fetch's.
+#[derive(Debug)]
+struct Read {
+    extent: Extent,
+    /// Its part of `wanted`.
+    part: Range<usize>,
+    /// The positions that are read for it. Empty for a share.
+    range: Range<u64>,
+    shares: Vec<ReadKey>,
 }
 
 /// What is known of the spans that are asked for.
@@ -84,8 +97,14 @@ pub(super) enum Known {
 }
 
 impl ColdReads {
-    pub(super) fn bytes_in_flight(&self) -> usize {
-        self.bytes_in_flight
+    pub(super) fn new(stretch_bytes: usize) -> Self {
+        let (fetches, waiting, prefetched) = Default::default();
+        let stretches = Stretches::new(stretch_bytes);
+        Self { fetches, waiting, bytes_in_flight: 0, prefetched, stretches }
+    }
+
+    pub(super) fn buffered_bytes(&self) -> usize {
+        self.bytes_in_flight + self.stretches.bytes()
     }
 
     fn issue(&mut self, shard: u8, disk: &mut Disk) {
@@ -120,22 +139,33 @@ impl Archive {
         outcome: Outcome,
         disk: &mut Disk,
     ) {
+        let Read { range, shares, .. } = &mut self.cold.fetches[key].reads[read];
+        let (range, shares) = (range.clone(), std::mem::take(shares));
+        let bytes = outcome.map(|mut replies| replies.data()).map_err(|it| it.to_string());
+        self.cold.stretches.arrived((key, read), bytes.as_ref().ok());
+        for read in [(key, read)].into_iter().chain(shares) {
+            self.take_records(read, range.start, &bytes);
+        }
+        self.cold.bytes_in_flight -= (range.end - range.start) as usize;
+        self.cold.issue(self.home.shard, disk);
+    }
+
+    /// Gives a read its records, out of bytes that begin at the position `start`.
+    fn take_records(&mut self, (key, read): ReadKey, start: u64, bytes: &Result<Bytes, String>) {
         let fetch = &mut self.cold.fetches[key];
-        let (extent, part) = fetch.reads[read].clone();
-        let (wanted, home) = (&fetch.wanted[part], extent.home(self.home));
-        let range = range_of(wanted);
-        let bytes = outcome.map(|mut replies| replies.data());
+        let Read { extent, ref part, .. } = fetch.reads[read];
+        let (wanted, home) = (&fetch.wanted[part.clone()], extent.home(self.home));
         for &(span, slot) in wanted {
-            let at = (span.position - range.start) as usize;
+            let at = (span.position - start) as usize;
             let unchecked = fetch.known == Known::Nothing || Bug::SkipChecksum.is_planted();
             let record = bytes.as_ref().ok().and_then(|bytes| {
                 let record = bytes.get(at..at + span.len as usize)?;
                 (unchecked || record::is_intact(home, span.position, record))
                     .then(|| bytes.slice_ref(record))
             });
-            fetch.records[slot] = record.ok_or_else(|| match &bytes {
+            fetch.records[slot] = record.ok_or_else(|| match bytes {
                 _ if fetch.epoch != self.epoch => Unreadable::Moved,
-                Err(failure) => Unreadable::Refused(failure.to_string()),
+                Err(failure) => Unreadable::Refused(failure.clone()),
                 Ok(_) => Unreadable::Damaged(format!(
                     "{} fails its checksum at byte {}",
                     extent.file(home),
@@ -161,8 +191,6 @@ impl Archive {
             None if is_done => drop(self.cold.fetches.remove(key)),
             _ => {}
         }
-        self.cold.bytes_in_flight -= (range.end - range.start) as usize;
-        self.cold.issue(self.home.shard, disk);
     }
 
     pub(super) fn start_fetch(
@@ -171,8 +199,9 @@ impl Archive {
         known: Known,
         reader: &mut Reader,
     ) -> Fetch {
-        let records: Fetched =
-            spans.iter().map(|span| self.tail.get(*span).ok_or(Unreadable::Moved)).collect();
+        self.cold.stretches.enter(self.epoch);
+        let cached = |span: &Span| self.tail.get(*span).or_else(|| self.read_lately(*span));
+        let records: Fetched = spans.iter().map(|it| cached(it).ok_or(Unreadable::Moved)).collect();
         let mut wanted: Vec<_> = spans
             .into_iter()
             .zip(0..)
@@ -185,28 +214,10 @@ impl Archive {
         wanted.sort_unstable();
         let (key, mut reads) = (self.cold.fetches.vacant_key(), Vec::new());
         let mut first = 0;
-        while let Some((start, _)) = wanted.get(first) {
-            let extent = self.segment(start.position).extent;
-            let joins = |pair: &&[(Span, usize)]| {
-                let (previous, next) = (pair[0].0, pair[1].0);
-                next.position < extent.end
-                    && next.position <= previous.end() + MAX_GAP_BYTES
-                    && next.end() - start.position <= MAX_MERGED_BYTES
-            };
-            let part = first..first + 1 + wanted[first..].windows(2).take_while(joins).count();
-            let range = range_of(&wanted[part.clone()]);
-            let len = (range.end - range.start) as usize;
-            let read = DiskOp::Read {
-                file: extent.file(self.home),
-                offset: range.start - extent.base,
-                len,
-            };
-            self.cold.waiting.push_back((Task::Fetch { key, read: reads.len() }, read, len));
-            if part.len() > 2 && len as u64 > MAX_GAP_BYTES && reads.is_empty() {
-                self.read_ahead(range.end, reader.disk);
-            }
-            first = part.end;
-            reads.push((extent, part));
+        while first < wanted.len() {
+            let read = self.start_read((key, reads.len()), &wanted, first, known, reader.disk);
+            first = read.part.end;
+            reads.push(read);
         }
         let (waiter, epoch, reads_left) = (Some(reader.waiter), self.epoch, reads.len());
         self.cold.fetches.insert(ColdFetch {
@@ -220,6 +231,59 @@ impl Archive {
         });
         self.cold.issue(self.home.shard, reader.disk);
         Fetch::Cold(key)
+    }
+
+    /// A record from a stretch. One that is not intact is read again, and judged then.
+    fn read_lately(&self, span: Span) -> Option<Bytes> {
+        let Covered::Here(record) = self.cold.stretches.find(span)? else { return None };
+        let home = self.segment(span.position).extent.home(self.home);
+        record::is_intact(home, span.position, &record).then_some(record)
+    }
+
+    /// Starts to get as many of `wanted`, from `first` on, as one read brings.
+    fn start_read(
+        &mut self,
+        (key, read): ReadKey,
+        wanted: &[(Span, usize)],
+        first: usize,
+        known: Known,
+        disk: &mut Disk,
+    ) -> Read {
+        let (start, stretches) = (wanted[first].0, &self.cold.stretches);
+        let extent = self.segment(start.position).extent;
+        let expected = |span| match stretches.find(span) {
+            Some(Covered::Soon(host, end)) if host.0 != key => Some((host, end)),
+            _ => None,
+        };
+        if let Some((host, end)) = expected(start) {
+            Mark::ReadShared.hit();
+            self.cold.fetches[host.0].reads[host.1].shares.push((key, read));
+            let count = wanted[first..].iter().take_while(|(span, _)| span.end() <= end).count();
+            return Read { extent, part: first..first + count, range: 0..0, shares: Vec::new() };
+        }
+        let joins = |pair: &&[(Span, usize)]| {
+            let (previous, next) = (pair[0].0, pair[1].0);
+            next.position < extent.end
+                && next.position <= previous.end() + MAX_GAP_BYTES
+                && next.end() - start.position <= MAX_MERGED_BYTES
+                && expected(next).is_none()
+        };
+        let part = first..first + 1 + wanted[first..].windows(2).take_while(joins).count();
+        let mut range = range_of(&wanted[part.clone()]);
+        let own_bytes: u64 = wanted[part.clone()].iter().map(|(span, _)| u64::from(span.len)).sum();
+        let is_run = part.len() > 2;
+        if is_run && known == Known::Indexed && own_bytes * 3 / 2 < range.end - range.start {
+            let usual_end = range.start + stretches.usual_len();
+            range.end = range.end.max(usual_end.min(extent.base + extent.stored_bytes));
+            self.cold.stretches.expect(range.clone(), (key, read));
+        }
+        let (file, len) = (extent.file(self.home), (range.end - range.start) as usize);
+        let op = DiskOp::Read { file, offset: range.start - extent.base, len };
+        self.cold.waiting.push_back((Task::Fetch { key, read }, op, len));
+        if is_run && len as u64 > MAX_GAP_BYTES {
+            self.read_ahead(range.end, disk);
+        }
+        Read { extent, part, range, shares: Vec::new() }
     }
 
     /// Asks for the window after the one that holds `position`, unless someone just did.

@@ -33,6 +33,7 @@ mod script;
 mod seek;
 mod segment;
 mod spare;
+mod stretches;
 mod table;
 mod tail;
 mod timers;

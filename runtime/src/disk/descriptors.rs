@@ -9,8 +9,21 @@ use hashlink::LruCache;
 
 use crate::unpoisoned;
 
-/// A file may be open twice: with direct I/O (`true`) and without.
-type Key = (FileName, bool);
+/// A file may be open once in each mode.
+type Key = (FileName, Mode);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Mode {
+    /// Through the page cache, into which the kernel reads only what is asked for.
+    Buffered,
+    Direct,
+    /// Through the page cache, with the kernel reading ahead.
+    Sequential,
+}
+
+impl Mode {
+    const ALL: [Self; 3] = [Self::Buffered, Self::Direct, Self::Sequential];
+}
 
 /// Keeps the most recently used descriptors. One that is in use stays open until that use ends.
 ///
@@ -60,7 +73,7 @@ impl DescriptorCache {
     pub(super) fn forget(&self, name: FileName) {
         let mut state = unpoisoned(self.0.lock());
         state.changes += 1;
-        let _forgotten = [false, true].map(|direct| state.files.remove(&(name, direct)));
+        let _forgotten = Mode::ALL.map(|mode| state.files.remove(&(name, mode)));
         drop(state);
     }
 }
@@ -76,10 +89,10 @@ mod tests {
         let name = FileName { shard: 0, kind: FileKind::Log, number: 0 };
         let cache = DescriptorCache::new(4);
         let open_and_lose = || tempfile::tempfile().inspect(|_| cache.forget(name));
-        cache.get_or_open((name, false), open_and_lose).unwrap();
-        assert!(cache.get((name, false)).is_none());
+        cache.get_or_open((name, Mode::Buffered), open_and_lose).unwrap();
+        assert!(cache.get((name, Mode::Buffered)).is_none());
 
-        cache.get_or_open((name, false), tempfile::tempfile).unwrap();
-        assert!(cache.get((name, false)).is_some());
+        cache.get_or_open((name, Mode::Buffered), tempfile::tempfile).unwrap();
+        assert!(cache.get((name, Mode::Buffered)).is_some());
     }
 }

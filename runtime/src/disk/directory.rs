@@ -13,7 +13,7 @@ use rustix::buffer::spare_capacity;
 use rustix::fs::Access;
 use rustix::io::retry_on_intr;
 
-use super::descriptors::DescriptorCache;
+use super::descriptors::{DescriptorCache, Mode};
 use super::{failure, sync_failure};
 use crate::Error;
 
@@ -46,7 +46,7 @@ impl Directory {
             handle: File::open(&path).map_err(unusable)?,
             path,
             descriptors: DescriptorCache::new(open_files),
-            direct_io: open_direct(&lock_path).is_ok().into(),
+            direct_io: open(&lock_path, Mode::Direct).is_ok().into(),
             _lock: lock,
         })
     }
@@ -68,7 +68,7 @@ impl Directory {
 
     /// The file, if it is open already. Never touches the disk.
     pub fn open_file(&self, name: FileName, direct: bool) -> Option<Arc<File>> {
-        self.descriptors.get((name, direct && self.direct_io()))
+        self.descriptors.get((name, self.mode(direct)))
     }
 
     /// Does one operation, blocking for as long as it takes.
@@ -76,7 +76,7 @@ impl Directory {
         let done = |result: io::Result<()>| result.map(|()| DiskReply::Done).map_err(failure);
         let synced =
             |result: io::Result<()>| result.map(|()| DiskReply::Done).map_err(sync_failure);
-        let open = |name| self.file(name, false).map_err(failure);
+        let open = |name| self.file(name, Mode::Buffered).map_err(failure);
         match *op {
             DiskOp::List => list(&self.path).map(DiskReply::Files).map_err(failure),
             DiskOp::FreeSpace => self.free_bytes().map(DiskReply::FreeBytes).map_err(failure),
@@ -84,7 +84,9 @@ impl Directory {
             DiskOp::Read { file, offset, len } => {
                 read(&*open(file)?, offset, len).map(DiskReply::Data).map_err(failure)
             }
-            DiskOp::Prefetch { file, offset, len } => done(prefetch(&*open(file)?, offset, len)),
+            DiskOp::Prefetch { file, offset, len } => {
+                done(self.file(file, Mode::Sequential).and_then(|it| prefetch(&it, offset, len)))
+            }
             DiskOp::Write { file, offset, ref chunks, direct, sync } => {
                 let file = self.write(file, offset, chunks, direct).map_err(failure)?;
                 synced(if sync { file.sync_data() } else { Ok(()) })
@@ -106,9 +108,12 @@ impl Directory {
         }
     }
 
-    fn file(&self, name: FileName, direct: bool) -> io::Result<Arc<File>> {
-        let open = if direct { open_direct } else { open_buffered };
-        self.descriptors.get_or_open((name, direct), || open(&self.path_of(name)))
+    fn mode(&self, direct: bool) -> Mode {
+        if direct && self.direct_io() { Mode::Direct } else { Mode::Buffered }
+    }
+
+    fn file(&self, name: FileName, mode: Mode) -> io::Result<Arc<File>> {
+        self.descriptors.get_or_open((name, mode), || open(&self.path_of(name), mode))
     }
 
     fn free_bytes(&self) -> io::Result<u64> {
@@ -129,17 +134,17 @@ impl Directory {
         chunks: &[Bytes],
         direct: bool,
     ) -> io::Result<Arc<File>> {
-        let attempt = |direct| {
-            let file = self.file(name, direct)?;
+        let attempt = |mode| {
+            let file = self.file(name, mode)?;
             write_all(&file, offset, chunks).map(|()| file)
         };
-        if !(direct && self.direct_io()) {
-            return attempt(false);
+        if self.mode(direct) == Mode::Buffered {
+            return attempt(Mode::Buffered);
         }
-        match attempt(true) {
+        match attempt(Mode::Direct) {
             // Some file systems accept the flag when a file is opened, and refuse it only here.
             Err(error) if error.kind() == ErrorKind::InvalidInput => {
-                let file = attempt(false)?;
+                let file = attempt(Mode::Buffered)?;
                 if self.direct_io.swap(false, Ordering::Relaxed) {
                     tracing::warn!(%name, "a direct write was refused: using the page cache");
                 }
@@ -191,22 +196,26 @@ fn private() -> OpenOptions {
     options
 }
 
-fn open_buffered(path: &Path) -> io::Result<File> {
+#[cfg(target_os = "linux")]
+fn open(path: &Path, mode: Mode) -> io::Result<File> {
+    use rustix::fs::{Advice, fadvise};
+    let advice = match mode {
+        Mode::Direct => return private().custom_flags(libc::O_DIRECT).open(path),
+        // The core knows what it will read next. The kernel would read other queues' messages too.
+        Mode::Buffered => Advice::Random,
+        Mode::Sequential => Advice::Sequential,
+    };
     let file = private().open(path)?;
-    // The core knows what it will read next. The kernel would read other queues' messages too.
-    #[cfg(target_os = "linux")]
-    rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::Random)?;
+    fadvise(&file, 0, None, advice)?;
     Ok(file)
 }
 
-#[cfg(target_os = "linux")]
-fn open_direct(path: &Path) -> io::Result<File> {
-    private().custom_flags(libc::O_DIRECT).open(path)
-}
-
 #[cfg(not(target_os = "linux"))]
-fn open_direct(_path: &Path) -> io::Result<File> {
-    Err(ErrorKind::Unsupported.into())
+fn open(path: &Path, mode: Mode) -> io::Result<File> {
+    match mode {
+        Mode::Direct => Err(ErrorKind::Unsupported.into()),
+        Mode::Buffered | Mode::Sequential => private().open(path),
+    }
 }
 
 fn read(file: &File, offset: u64, len: usize) -> io::Result<Bytes> {
@@ -221,19 +230,15 @@ fn read(file: &File, offset: u64, len: usize) -> io::Result<Bytes> {
     Ok(data.into())
 }
 
-#[cfg(target_os = "linux")]
+/// Reads a range in steps and drops it. The kernel's own read-ahead then fills the cache with large
+/// folios. `POSIX_FADV_WILLNEED` would fill it page by page, for six times the CPU.
 fn prefetch(file: &File, offset: u64, len: usize) -> io::Result<()> {
-    /// The kernel cuts each piece of advice down to the device's read-ahead, by default this much.
-    const STEP_BYTES: usize = 128 * 1024;
+    const STEP_BYTES: usize = 64 * 1024;
+    let mut step = vec![0; STEP_BYTES];
     (0..len).step_by(STEP_BYTES).try_for_each(|start| {
-        let step = std::num::NonZeroU64::new(STEP_BYTES.min(len - start) as u64);
-        Ok(rustix::fs::fadvise(file, offset + start as u64, step, rustix::fs::Advice::WillNeed)?)
+        retry_on_intr(|| rustix::io::pread(file, &mut step[..], offset + start as u64))?;
+        Ok(())
     })
-}
-
-#[cfg(not(target_os = "linux"))]
-fn prefetch(_file: &File, _offset: u64, _len: usize) -> io::Result<()> {
-    Ok(())
 }
 
 fn write_all(file: &File, mut offset: u64, chunks: &[Bytes]) -> io::Result<()> {

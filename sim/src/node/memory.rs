@@ -52,7 +52,7 @@ impl Allowance<'_> {
         let unwritten = self.shards * (24 * sizes.entry_bytes + 2 * item);
         let sends = if nodes > 1 { nodes * sends + unwritten } else { sends };
         let mut allowed = sizes.tail_cache_bytes
-            + sizes.index_cache_bytes
+            + 2 * sizes.index_cache_bytes
             + sends
             + (sizes.partial_frame_bytes + item)
             + self.shards * (sizes.entry_bytes + 4 * BLOCK_BYTES)
