@@ -197,7 +197,7 @@ impl Log {
         }
         self.vote.turn(now.monotonic, disk);
         if self.vote.is_cast() {
-            self.writer.write(now.monotonic, disk);
+            self.writer.write(now.monotonic, has_room, disk);
         }
         self.writer.tend(now.monotonic, has_room, disk);
     }

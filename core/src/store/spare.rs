@@ -1,15 +1,11 @@
 //! The file that will be the next segment. A synced write over blocks that exist is about twice as
 //! quick as one that grows a file, so an old segment is recycled or zeros are written while idle.
 
-use bytes::Bytes;
-
+use super::Home;
+use super::aligned::zeros;
 use super::script::{Disk, Task};
-use super::{Home, aligned_buffer};
 use crate::disk::{BLOCK_BYTES, DiskOp, FileKind, FileName};
 use crate::probe::Mark;
-
-/// A send that arrives meanwhile may wait behind one such write.
-const ZEROS_PER_WRITE: usize = 256 * 1024;
 
 #[derive(Debug)]
 pub(super) struct Spare {
@@ -18,18 +14,17 @@ pub(super) struct Spare {
     len: Option<u64>,
     /// The length that the work in flight will give it.
     growing_to: Option<u64>,
-    zeros: Option<Bytes>,
 }
 
 impl Spare {
     pub(super) fn new(home: Home, len: Option<u64>) -> Self {
         let len = len.map(|len| len - len % BLOCK_BYTES as u64);
-        Self { file: home.file(FileKind::Spare, 0), len, growing_to: None, zeros: None }
+        Self { file: home.file(FileKind::Spare, 0), len, growing_to: None }
     }
 
-    /// Hands over the file as it is, unless it is being worked on.
-    pub(super) fn take(&mut self) -> Option<FileName> {
-        self.len.take_if(|_| self.growing_to.is_none()).map(|_| self.file)
+    /// Hands over the file as it is, with its length, unless it is being worked on.
+    pub(super) fn take(&mut self) -> Option<(FileName, u64)> {
+        self.len.take_if(|_| self.growing_to.is_none()).map(|len| (self.file, len))
     }
 
     /// Keeps a segment that is no longer needed if there is no spare yet, or else removes it.
@@ -54,13 +49,11 @@ impl Spare {
     /// Writes the next piece of zeros.
     pub(super) fn grow(&mut self, target: u64, disk: &mut Disk) {
         let offset = self.len.unwrap_or(0);
-        let zeros = self.zeros.get_or_insert_with(|| aligned_zeros(ZEROS_PER_WRITE));
-        let piece = zeros.slice(..zeros.len().min((target - offset) as usize));
+        let piece = zeros(target - offset);
         let end = offset + piece.len() as u64;
         let create = self.len.is_none().then_some(DiskOp::Create(self.file));
         let (file, sync) = (self.file, end == target);
         let write = DiskOp::Write { file, offset, chunks: vec![piece], direct: true, sync };
-        self.zeros.take_if(|_| sync);
         self.growing_to = Some(end);
         disk.run(file.shard, Task::Spare, create.into_iter().chain([write]));
     }
@@ -71,10 +64,4 @@ impl Spare {
             self.len = len;
         }
     }
-}
-
-fn aligned_zeros(len: usize) -> Bytes {
-    let mut zeros = aligned_buffer(len);
-    zeros.resize(len, 0);
-    zeros.freeze()
 }

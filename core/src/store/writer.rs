@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use super::aligned::zeros;
 use super::entry::{Placed, Tip};
 use super::script::{Disk, Outcome, Task};
 use super::spare::Spare;
@@ -20,6 +21,10 @@ const IDLE_AFTER: Duration = Duration::from_millis(100);
 
 /// How long the spare is left alone after the disk refused it.
 const SPARE_RETRY_AFTER: Duration = Duration::from_secs(10);
+
+/// A synced write that grows its file takes twice as long. So a small one is followed by zeros, over
+/// which the next ones go. A large one would lose more to its zeros than it gained.
+const SMALL_WRITE_BYTES: u64 = 64 * 1024;
 
 /// Well under the 1,024 buffers that one vectored write may have.
 const MAX_ENTRIES_PER_WRITE: usize = 64;
@@ -50,6 +55,8 @@ pub(super) struct Writer {
     /// The first position of the segment that is being written.
     base: u64,
     capacity: u64,
+    /// How much of its file is known to exist. A wrong guess costs only time.
+    file_len: u64,
     /// Later segments that may have a file: one whose start failed, or whose entries were replaced.
     /// Recovery would look for the next entry there, so they go before anything is written.
     strays: Vec<u64>,
@@ -95,6 +102,7 @@ impl Writer {
             budget,
             base: segments.pop_back().expect("the log ends in a segment"),
             capacity: budget.segment_bytes_after(file_len / 2),
+            file_len,
             strays: Vec::new(),
             earlier: segments,
             is_stray_removed: false,
@@ -162,7 +170,7 @@ impl Writer {
     }
 
     /// Starts the next write, if none is in flight.
-    pub(super) fn write(&mut self, now: Moment, disk: &mut Disk) {
+    pub(super) fn write(&mut self, now: Moment, has_room: bool, disk: &mut Disk) {
         let Some(first) = self.queue.front().filter(|_| self.in_flight.is_none()) else { return };
         let (segment, start) = (first.placed.segment, first.placed.entry.header.position);
         // Entries that are known to be committed are never replaced.
@@ -196,9 +204,17 @@ impl Writer {
         if sync && self.syncing.is_some() {
             return;
         }
-        let chunks: Vec<_> =
+        let mut chunks: Vec<_> =
             proposals.map(|proposal| proposal.placed.entry.bytes.clone()).collect();
         self.in_flight = Some(Step::Write { entries: chunks.len(), sync });
+        let len: u64 = chunks.iter().map(|chunk| chunk.len() as u64).sum();
+        let grows = (self.file_len + 1..self.capacity).contains(&(offset + len));
+        if direct && has_room && grows && len <= SMALL_WRITE_BYTES {
+            Mark::ZerosAhead.hit();
+            let ahead = zeros(self.capacity - offset - len);
+            self.file_len = offset + len + ahead.len() as u64;
+            chunks.push(ahead);
+        }
         let sync = sync && !Bug::ReplyBeforeSync.is_planted();
         let write = DiskOp::Write { file: self.file(), offset, chunks, direct, sync };
         disk.run(self.home.shard, Task::LogWrite, [write]);
@@ -276,10 +292,11 @@ impl Writer {
         let unsynced =
             self.durable < self.written.position && !Bug::CheckpointAheadOfLog.is_planted();
         let to = self.home.file(FileKind::Log, self.written.position);
-        let make = self.spare.take().map_or(DiskOp::Create(to), |from| {
+        let (make, file_len) = self.spare.take().map_or((DiskOp::Create(to), 0), |(from, len)| {
             Mark::SpareUsed.hit();
-            DiskOp::Rename { from, to }
+            (DiskOp::Rename { from, to }, len)
         });
+        self.file_len = file_len;
         let ops = [
             unsynced.then_some(DiskOp::Sync(self.file())),
             Some(make),
