@@ -312,6 +312,13 @@ pub(crate) struct Hide {
     pub(crate) forgive: bool,
 }
 
+impl Hide {
+    /// For a delivery that never reached its client: visible at once, and no attempt.
+    pub(crate) fn giving_back(Handle { group, queue, offset, token }: Handle) -> Self {
+        Self { group, queue, offset, token, invisible: Duration::ZERO, forgive: true }
+    }
+}
+
 /// A question about a queue itself.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(crate) enum Inspect {

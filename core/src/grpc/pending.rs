@@ -1,7 +1,6 @@
 //! Calls that a shard or the coordinator is working on, and what is done with the answers.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use bytes::Bytes;
 use slab::Slab;
@@ -139,15 +138,14 @@ impl Desk {
         deliveries: impl IntoIterator<Item = Handle>,
         cx: &mut Context,
     ) {
-        for Handle { group, queue, offset, token } in deliveries {
-            let Some(topic) = cx.catalog.topic_by_id(queue.topic) else { continue };
+        for handle in deliveries {
+            let Some(topic) = cx.catalog.topic_by_id(handle.queue.topic) else { continue };
             // Shards may have closed their logs by now. The message returns when its time is up.
             if self.is_stopping {
                 return;
             }
             Mark::PoppedGivenBack.hit();
-            let hide =
-                Hide { group, queue, offset, token, invisible: Duration::ZERO, forgive: true };
+            let hide = Hide::giving_back(handle);
             cx.post.ask_shard(topic.shard, ShardOp::Hide(self.start(peer, Awaits::Nothing), hide));
         }
     }

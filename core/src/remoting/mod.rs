@@ -210,12 +210,17 @@ impl Front {
         result: Result<Answer, Refusal>,
         cx: &mut Context,
     ) {
-        let Some((pending, result)) = self.requests.finish(slot, result) else { return };
+        let Some((pending, mut result)) = self.requests.finish(slot, result) else { return };
         if let Some(began) = pending.send_began() {
             cx.meters.note_send(began, cx.now.monotonic, result.is_ok());
         }
         let id = pending.connection;
         let Some(connection) = self.connections.get_mut(&id) else { return };
+        if let (Some(source), Ok(Answer::Popped(popped))) = (pending.pop_source(), &mut result)
+            && connection.is_swamped(cx)
+        {
+            connection.give_back(id, source, popped, &mut self.requests, cx);
+        }
         if pending.reply(result, connection, self.requests.stopping, cx) {
             connection.stall = None;
             self.runnable.push(id);
@@ -372,9 +377,10 @@ impl Front {
         }
     }
 
-    /// Whether another large frame may start. One always may, so that some frame finishes.
+    /// Whether another large frame may start. One may if nothing else is going to free memory.
     fn has_memory(&self, cx: &Context) -> bool {
-        self.large_frames == 0 || self.inbox_bytes < cx.config.sizes.partial_frame_bytes
+        self.large_frames == 0 && self.awaiting_sends.is_empty()
+            || self.inbox_bytes < cx.config.sizes.partial_frame_bytes
     }
 
     /// Whether so many connections wait, each with its last read, that no more may.

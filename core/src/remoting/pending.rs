@@ -12,7 +12,7 @@ use super::send::UniqueKey;
 use super::statistics::Gathering;
 use super::steering::reset_body;
 use crate::ConnectionId;
-use crate::catalog::TopicId;
+use crate::catalog::{GroupId, TopicId};
 use crate::context::Context;
 use crate::intake::recall::Handle;
 use crate::operation::{Answer, Pull, Refusal};
@@ -58,6 +58,7 @@ pub(super) enum Awaits {
     /// With its shard, in case it has to be asked again.
     Pull(u8, Box<Pull>),
     Pop {
+        source: (GroupId, TopicId),
         invisible: Duration,
         ordered: bool,
     },
@@ -162,6 +163,12 @@ impl Pending {
         if let Awaits::Send { began, .. } = self.awaits { Some(began) } else { None }
     }
 
+    /// Whose pop it is, and of what.
+    #[inline]
+    pub(super) fn pop_source(&self) -> Option<(GroupId, TopicId)> {
+        if let Awaits::Pop { source, .. } = self.awaits { Some(source) } else { None }
+    }
+
     /// Writes the reply, and tells whether that ends the connection's stall.
     #[inline]
     pub(super) fn reply(
@@ -198,8 +205,8 @@ impl Pending {
             (Awaits::Pull(shard, pull), Ok(Answer::Pulled(pulled))) => {
                 connection.reply_to_pull(head, shard, pull, pulled, cx)
             }
-            (Awaits::Pop { invisible, ordered }, Ok(Answer::Popped(popped))) => {
-                connection.reply_to_pop(head, invisible, ordered, popped, cx)
+            (Awaits::Pop { invisible, ordered, .. }, Ok(Answer::Popped(popped))) => {
+                connection.reply_to_pop(head, invisible, ordered, popped)
             }
             (Awaits::Hide { invisible, ordered }, Ok(Answer::Token(token))) => {
                 connection.reply_to_hide(head, invisible, ordered, token)

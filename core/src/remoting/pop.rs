@@ -11,15 +11,18 @@ use serde_json::json;
 
 use super::Connection;
 use super::exchange::{Exchange, Halt, Handled};
-use super::pending::Awaits;
-use crate::catalog::{GroupId, Start, names};
+use super::pending::{Awaits, Requests};
+use crate::ConnectionId;
+use crate::catalog::{GroupId, Start, TopicId, names};
 use crate::client::Strategy;
 use crate::config::MAX_DELAY;
 use crate::context::Context;
-use crate::operation::{CoordinatorOp, Edit, Hide, Pop, Popped, Quoted, Refusal, ShardOp, Wish};
+use crate::operation::{
+    Caller, CoordinatorOp, Edit, Handle, Hide, Pop, Popped, Quoted, Refusal, ShardOp, Wish,
+};
 use crate::store::QueueKey;
 use crate::wire::body::{self, MessageModel, MessageQueue};
-use crate::wire::code::reply;
+use crate::wire::code::{reply, request};
 use crate::wire::{BadField, FrameWriter, Head};
 
 const MAX_MESSAGES: usize = 32;
@@ -122,7 +125,7 @@ impl Exchange<'_> {
             attempt: attempt.map(Arc::from),
             manner: Default::default(),
         };
-        let caller = self.caller(Awaits::Pop { invisible, ordered });
+        let caller = self.caller(Awaits::Pop { source: (group, topic.id), invisible, ordered });
         self.cx.post.ask_shard(topic.shard, ShardOp::Pop(caller, Box::new(pop)));
         Ok(())
     }
@@ -304,21 +307,38 @@ fn handle_fields<'a>(
 }
 
 impl Connection {
+    /// Takes the messages out of an answer that there is no room for, and makes them visible again.
+    pub(super) fn give_back(
+        &mut self,
+        id: ConnectionId,
+        (group, topic): (GroupId, TopicId),
+        popped: &mut Popped,
+        requests: &mut Requests,
+        cx: &mut Context,
+    ) {
+        let messages = std::mem::take(&mut popped.messages);
+        // When stopping, shards may have closed their logs. The messages return when their time is up.
+        let shard = cx.catalog.topic_by_id(topic).map(|topic| topic.shard);
+        let Some(shard) = shard.filter(|_| !requests.stopping) else { return };
+        let (queue, token) = (QueueKey { topic, id: popped.queue_id }, popped.token);
+        for (offset, _) in messages {
+            let head = Head::request(request::CHANGE_INVISIBLE_TIME, 0).oneway();
+            let caller = Caller::new(cx.peer(id), requests.start(id, self, head, Awaits::Reply));
+            let hide = Hide::giving_back(Handle { group, queue, offset, token });
+            cx.post.ask_shard(shard, ShardOp::Hide(caller, hide));
+        }
+    }
+
     pub(super) fn reply_to_pop(
         &mut self,
         head: Head,
         invisible: Duration,
         ordered: bool,
         popped: Popped,
-        cx: &Context,
     ) {
         let Popped { queue_id, messages, token, backlog } = popped;
-        // Messages dropped here return when their invisibility ends.
-        let (offsets, messages): (Vec<_>, Vec<_>) = messages
-            .into_iter()
-            .filter(|_| !self.is_swamped(cx))
-            .map(|(offset, message)| (offset.to_string(), message))
-            .unzip();
+        let (offsets, messages): (Vec<_>, Vec<_>) =
+            messages.into_iter().map(|(offset, message)| (offset.to_string(), message)).unzip();
         let code = if messages.is_empty() { reply::POLLING_TIMEOUT } else { reply::SUCCESS };
         self.reply_with_messages(head.reply(code), messages, |frame| {
             let frame = handle_fields(frame, token, invisible, ordered).number("restNum", backlog);

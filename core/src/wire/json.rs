@@ -92,12 +92,20 @@ fn string_tail(input: &[u8]) -> Result<(&[u8], &[u8]), FrameError> {
     }
 }
 
-/// Most strings of a header end within a few bytes, sooner than a vector search starts.
+/// Most strings of a header end within a few words, sooner than a vector search starts.
 #[inline]
 fn next_quote(input: &[u8]) -> Option<usize> {
-    let (near, far) = input.split_at(input.len().min(4));
-    let found = near.iter().position(|&byte| byte == b'"');
-    found.or_else(|| Some(near.len() + memchr::memchr(b'"', far)?))
+    const ONES: u64 = u64::from_ne_bytes([1; 8]);
+    let mut at = 0;
+    for word in input.as_chunks().0.iter().take(3) {
+        // A quote becomes a zero byte, and the first of those is the lowest to borrow.
+        let word = u64::from_le_bytes(*word) ^ (ONES * u64::from(b'"'));
+        match word.wrapping_sub(ONES) & !word & (ONES << 7) {
+            0 => at += 8,
+            quotes => return Some(at + quotes.trailing_zeros() as usize / 8),
+        }
+    }
+    Some(at + memchr::memchr(b'"', &input[at..])?)
 }
 
 /// Skips the object or array of a member that we do not know.

@@ -74,6 +74,8 @@ pub(crate) struct Rig {
     pub(crate) now: Now,
     worker: Worker,
     stalled: VecDeque<(DiskTicket, DiskOp)>,
+    /// What paused connections have yet to send.
+    unread: BTreeMap<ConnectionId, Bytes>,
     received: BytesMut,
     replies: BTreeMap<i32, Bytes>,
     last_opaque: i32,
@@ -101,6 +103,7 @@ impl Rig {
             config,
             now,
             stalled: VecDeque::new(),
+            unread: BTreeMap::new(),
             received: BytesMut::new(),
             replies: BTreeMap::new(),
             last_opaque: 0,
@@ -147,17 +150,28 @@ impl Rig {
         &mut self,
         calls: impl IntoIterator<Item = impl Call>,
     ) -> RangeInclusive<i32> {
-        let (mut bytes, first) = (BytesMut::new(), self.last_opaque + 1);
-        for call in calls {
-            self.last_opaque += 1;
-            let head = Head::request(call.code(), self.last_opaque);
-            call.write(FrameWriter::new(&mut bytes, head));
-        }
+        let first = self.last_opaque + 1;
         // An adapter hands over a slice of a block that is shared already.
-        let block = bytes.freeze();
+        let block = self.frames(calls);
         self.handle(Input::Received { connection: CONNECTION, bytes: block.clone() });
         self.run();
         first..=self.last_opaque
+    }
+
+    /// Makes a request on a connection of its own, in two reads. The second waits out any pause.
+    pub(crate) fn ask_as_another(&mut self, call: impl Call) -> i32 {
+        let mut rest = self.frames([call]);
+        let (connection, bytes) = (ConnectionId(1 + self.last_opaque as u64), rest.split_to(100));
+        self.connect(connection);
+        self.unread.insert(connection, rest);
+        self.is_paused = false;
+        self.handle(Input::Received { connection, bytes });
+        self.run();
+        if !self.is_paused {
+            self.read_rest(connection);
+            self.run();
+        }
+        self.last_opaque
     }
 
     pub(crate) fn reply_to(&mut self, opaque: i32) -> Option<Reply> {
@@ -227,6 +241,28 @@ impl Rig {
         }
     }
 
+    fn frames(&mut self, calls: impl IntoIterator<Item = impl Call>) -> Bytes {
+        let mut bytes = BytesMut::new();
+        for call in calls {
+            self.last_opaque += 1;
+            let head = Head::request(call.code(), self.last_opaque);
+            call.write(FrameWriter::new(&mut bytes, head));
+        }
+        bytes.freeze()
+    }
+
+    fn connect(&mut self, connection: ConnectionId) {
+        let (service, address) = (Service::Broker, "127.0.0.1:10911".parse().unwrap());
+        self.handle(Input::Connected { connection, service, local: address, peer: address });
+    }
+
+    fn read_rest(&mut self, connection: ConnectionId) {
+        if let Some(bytes) = self.unread.remove(&connection) {
+            self.handle(Input::Received { connection, bytes });
+            self.metered(Worker::turn);
+        }
+    }
+
     fn handle(&mut self, input: Input) {
         self.metered(|worker, now| worker.handle(now, input));
     }
@@ -242,16 +278,7 @@ impl Rig {
     fn carry_out(&mut self, output: Output) {
         match output {
             Output::Disk { ticket, op } => self.stalled.push_back((ticket, op)),
-            Output::Ready(_) => {
-                let address = "127.0.0.1:10911".parse().unwrap();
-                let (connection, service) = (CONNECTION, Service::Broker);
-                self.handle(Input::Connected {
-                    connection,
-                    service,
-                    local: address,
-                    peer: address,
-                });
-            }
+            Output::Ready(_) => self.connect(CONNECTION),
             Output::Send { connection, chunks } => {
                 let bytes = chunks.concat();
                 drop(chunks);
@@ -264,7 +291,10 @@ impl Rig {
                 }
             }
             Output::Pause(_) => self.is_paused = true,
-            Output::Resume(_) => self.is_paused = false,
+            Output::Resume(connection) => {
+                self.is_paused = false;
+                self.read_rest(connection);
+            }
             Output::Operator { .. }
             | Output::Close(_)
             | Output::Dial { .. }
