@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::net::{SocketAddr, TcpListener};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -84,13 +84,24 @@ impl Broker {
         core: CoreId,
         observer: Observer<'_>,
     ) -> anyhow::Result<Self> {
+        Self::launch(|store| command(contender, flags, store), parent, core, observer)
+    }
+
+    /// Starts what `command` makes of a store's path. It must print a line that starts with `Ready`.
+    /// A script names the processes that do its work in the store's `broker.pid`.
+    pub(crate) fn launch(
+        command: impl FnOnce(&Path) -> anyhow::Result<Command>,
+        parent: &Path,
+        core: CoreId,
+        observer: Observer<'_>,
+    ) -> anyhow::Result<Self> {
         let dir = tempfile::Builder::new().prefix("gantry-bench-").tempdir_in(parent)?;
-        let mut command = command(contender, flags, &dir.path().join("store"))?;
+        let mut command = command(&dir.path().join("store"))?;
         let child = spawn(&mut command, dir.path(), core)?;
         let (name_server, own_pids, peers) = (Address::default(), vec![child.id()], Vec::new());
         let mut broker = Self { name_server, own_pids, peers, command, core, child, dir };
         broker.name_server = broker.await_ready(observer)?.to_string().into();
-        if let Contender::RocketMq { .. } = contender {
+        if broker.store().join("broker.pid").exists() {
             let lines = broker.read("store/broker.pid")?;
             broker.own_pids = lines.lines().map(str::parse).collect::<Result<_, _>>()?;
         }
@@ -102,16 +113,57 @@ impl Broker {
         self.peers.iter().chain([self]).flat_map(|it| &it.own_pids).copied().collect()
     }
 
+    pub(crate) fn store(&self) -> PathBuf {
+        self.dir.path().join("store")
+    }
+
+    /// Every file of the store.
+    pub(crate) fn files(&self) -> Vec<PathBuf> {
+        let (mut files, mut unseen) = (Vec::new(), vec![self.store()]);
+        while let Some(path) = unseen.pop() {
+            match fs::read_dir(&path) {
+                Ok(entries) => unseen.extend(entries.flatten().map(|entry| entry.path())),
+                Err(_) => files.push(path),
+            }
+        }
+        files
+    }
+
+    /// Writes the store's dirty pages, which the kernel would otherwise do in another broker's turn.
+    pub(crate) fn sync(&self) -> anyhow::Result<()> {
+        Ok(self.open_files().try_for_each(|file| file.sync_data())?)
+    }
+
+    /// Drops the store from the page cache, but for pages that are dirty or mapped.
+    pub(crate) fn uncache(&self) -> anyhow::Result<()> {
+        #[cfg(target_os = "linux")]
+        for file in self.open_files() {
+            rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed)?;
+        }
+        Ok(())
+    }
+
+    /// A running broker may delete any of them meanwhile.
+    fn open_files(&self) -> impl Iterator<Item = File> {
+        self.files().into_iter().filter_map(|path| File::open(path).ok())
+    }
+
+    /// Suspends the processes that do its work, or lets them go on.
+    pub(crate) fn suspend(&mut self, is_suspended: bool) -> anyhow::Result<()> {
+        let signal = if is_suspended { Signal::STOP } else { Signal::CONT };
+        ensure!(self.child.try_wait()?.is_none(), "the broker has stopped");
+        for pid in self.own_pids.iter().filter_map(|&pid| Pid::from_raw(pid as i32)) {
+            kill_process(pid, signal)?;
+        }
+        Ok(())
+    }
+
     /// Ends Gantry with `SIGKILL`, drops its store from the page cache, and starts it again. Returns
     /// how long the start took.
     pub(crate) fn kill_and_restart(&mut self, observer: Observer<'_>) -> anyhow::Result<Duration> {
         self.child.kill()?;
         self.child.wait()?;
-        #[cfg(target_os = "linux")]
-        for entry in fs::read_dir(self.dir.path().join("store"))? {
-            let file = File::open(entry?.path())?;
-            rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed)?;
-        }
+        self.uncache()?;
         let start = Instant::now();
         self.child = spawn(&mut self.command, self.dir.path(), self.core)?;
         self.own_pids = vec![self.child.id()];
@@ -153,6 +205,7 @@ impl Broker {
 impl Drop for Broker {
     fn drop(&mut self) {
         let deadline = Instant::now() + STOP_WITHIN;
+        self.suspend(false).ok();
         // The id of a child that has been waited for may be another process's by now.
         if matches!(self.child.try_wait(), Ok(None)) {
             kill_process(Pid::from_child(&self.child), Signal::TERM).ok();
@@ -202,7 +255,7 @@ fn command(contender: &Contender, flags: &[String], store: &Path) -> anyhow::Res
 }
 
 /// A setting left over in the shell, `GANTRY_FLUSH=async` say, would falsify the figures.
-fn gantry(program: &Path) -> Command {
+pub(crate) fn gantry(program: &Path) -> Command {
     let mut command = Command::new(program);
     let names = std::env::vars_os().map(|(name, _)| name);
     for name in names.filter(|name| name.as_encoded_bytes().starts_with(b"GANTRY_")) {
@@ -212,7 +265,7 @@ fn gantry(program: &Path) -> Command {
 }
 
 /// A port for the name server, and one for the broker.
-fn free_ports() -> anyhow::Result<(u16, u16)> {
+pub(crate) fn free_ports() -> anyhow::Result<(u16, u16)> {
     /// Where else the broker and its slave listen, counted from the broker's port.
     const NEIGHBOURS: [i16; 5] = [-2, 1, 8, 10, 11];
     let bind = |port| TcpListener::bind(("127.0.0.1", port));

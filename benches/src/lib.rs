@@ -19,6 +19,7 @@ mod runtimes;
 mod series;
 mod system_calls;
 mod target;
+pub mod targets;
 mod timers;
 mod trial;
 mod verdict;

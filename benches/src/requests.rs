@@ -34,6 +34,11 @@ pub(crate) fn sequence_of(body: &[u8], filler: &[u8]) -> Option<u64> {
     (rest == filler).then(|| u64::from_be_bytes(*sequence))
 }
 
+/// Which of `queues` a message is sent to.
+pub(crate) fn queue_of(sequence: u64, queues: &Range<usize>) -> usize {
+    queues.start + (sequence % queues.len() as u64) as usize
+}
+
 pub(crate) struct Requests {
     /// By queue.
     templates: Vec<Template>,
@@ -71,7 +76,7 @@ impl Requests {
         wall_ms: i64,
         out: &mut Vec<u8>,
     ) {
-        let template = &self.templates[queues.start + (sequence % queues.len() as u64) as usize];
+        let template = &self.templates[queue_of(sequence, &queues)];
         let start = out.len();
         out.extend_from_slice(&template.header);
         let mut fill = |at: usize, text: &[u8]| {

@@ -13,6 +13,7 @@ const LOOKUP_TIMEOUT: Duration = Duration::from_secs(3);
 /// A broker that has just been flooded may be slow for a while.
 pub(crate) const BROKER_TIMEOUT: Duration = Duration::from_secs(30);
 
+#[derive(Clone)]
 pub(crate) struct Target {
     /// Of the topic and of the group, which belong to this run alone.
     pub(crate) name: String,

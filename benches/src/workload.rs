@@ -53,7 +53,7 @@ impl Workload {
     }
 }
 
-fn seconds<S: Serializer>(span: &Duration, out: S) -> Result<S::Ok, S::Error> {
+pub(crate) fn seconds<S: Serializer>(span: &Duration, out: S) -> Result<S::Ok, S::Error> {
     out.serialize_f64(span.as_secs_f64())
 }
 

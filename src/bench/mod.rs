@@ -7,7 +7,9 @@ mod page;
 mod print;
 mod runtimes;
 mod standings;
+mod targets;
 mod trials;
+mod width;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -87,6 +89,10 @@ enum Kind {
     Timers(trials::TimersArgs),
     /// Start Gantry, fill it, and measure look-ups by key
     Lookup(trials::LookupArgs),
+    /// Start Gantry, RocketMQ, Kafka and NATS, and measure Gantry against its targets
+    Targets(targets::Args),
+    /// Start Gantry, and time each feature at each body size
+    Width(width::Args),
 }
 
 #[derive(Debug, clap::Args)]
@@ -141,6 +147,8 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
         Some(Kind::Client(args)) => client::run(&args)?,
         Some(Kind::Timers(timers)) => trials::timers(&timers)?,
         Some(Kind::Lookup(lookup)) => trials::lookup(&lookup)?,
+        Some(Kind::Targets(args)) => targets::run(&args)?,
+        Some(Kind::Width(args)) => width::run(&args)?,
         Some(Kind::Compare { rocketmq, rocketmq_warm_up, runtime, disk, contest }) => {
             let gantry = Contender::Gantry { program: std::env::current_exe()?, runtime, disk };
             let rocketmq = Contender::RocketMq { program: rocketmq, warm_up: *rocketmq_warm_up };

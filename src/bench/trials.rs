@@ -119,6 +119,6 @@ impl CommonArgs {
     }
 }
 
-fn count() -> RangedU64ValueParser {
+pub(super) fn count() -> RangedU64ValueParser {
     RangedU64ValueParser::new().range(1..=MAX_MESSAGES)
 }

@@ -17,7 +17,7 @@ use mio::{Events, Poll, Token};
 use self::connection::{Connection, InFlight};
 use crate::host::CpuMeter;
 use crate::ledger::Ledger;
-use crate::requests::Requests;
+use crate::requests::{Requests, queue_of};
 use crate::series::{Property, Series};
 use crate::target::Target;
 use crate::{
@@ -30,9 +30,37 @@ const LAST_REPLIES: Duration = Duration::from_secs(10);
 /// The poller may oversleep by this much, so the end of a wait for a paced send is spun.
 const TIMER_SLACK: Duration = Duration::from_millis(2);
 
+/// Work that shares the generator's thread, so that no scheduler comes between the two.
+pub(crate) trait Companion {
+    /// Hears where an acknowledged message is. `queue` is an index into the target's.
+    fn acknowledged(&mut self, _queue: usize, _offset: u64, _sequence: u64) -> anyhow::Result<()> {
+        Ok(())
+    }
+
+    /// Does a little work without waiting. Paced sends are due from `start` on. At over 500 of
+    /// them a second the generator never sleeps, and calls this all the time.
+    fn step(&mut self, _start: Instant) -> anyhow::Result<()> {
+        Ok(())
+    }
+}
+
+impl Companion for () {}
+
 /// Sends the workload, or its start if `is_enough` says so of the number sent. Returns the report so
 /// far, and what is to be read back.
 pub(crate) fn run(
+    target: &Target,
+    workload: &Workload,
+    series: Series,
+    is_enough: &dyn Fn(u64) -> bool,
+    observer: Observer<'_>,
+) -> anyhow::Result<(Report, Ledger)> {
+    run_beside(&mut (), target, workload, series, is_enough, observer)
+}
+
+/// Like [`run`], with a companion.
+pub(crate) fn run_beside(
+    companion: &mut impl Companion,
     target: &Target,
     workload: &Workload,
     series: Series,
@@ -56,8 +84,8 @@ pub(crate) fn run(
     }
     let mut events = Events::with_capacity(connections.len());
     let mut scratch = vec![0; 64 * 1024];
-    let cpu = CpuMeter::start(std::process::id())?;
     let mut load = Load::new(target, workload, series, is_enough)?;
+    let cpu = CpuMeter::start(std::process::id())?;
 
     let mut report_at = Duration::ZERO;
     loop {
@@ -71,6 +99,7 @@ pub(crate) fn run(
             let done = SENDING_SHARE * elapsed.div_duration_f64(load.end).min(1.0);
             observer(Progress { stage, done })?;
         }
+        companion.step(load.start)?;
         let wake_at = load.send_paced(&mut connections)?.unwrap_or(report_at).min(report_at);
         match poll.poll(&mut events, Some(wake_at.saturating_sub(load.start.elapsed()))) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
@@ -83,7 +112,7 @@ pub(crate) fn run(
                 let (mut read_at, queues) = (None, connection.queues.clone());
                 connection.read(&mut scratch, |send, result| {
                     let at = *read_at.get_or_insert_with(|| load.start.elapsed());
-                    load.answered(send, queues.clone(), result, at)
+                    load.answered(send, queues.clone(), result, at, companion)
                 })?;
             }
             load.refill(connection)?;
@@ -96,6 +125,7 @@ pub(crate) fn run(
 
 /// What has been sent and answered. Times count from `start`.
 struct Load<'a> {
+    target: &'a Target,
     workload: &'a Workload,
     is_enough: &'a dyn Fn(u64) -> bool,
     requests: Requests,
@@ -117,12 +147,13 @@ struct Load<'a> {
 
 impl<'a> Load<'a> {
     fn new(
-        target: &Target,
+        target: &'a Target,
         workload: &'a Workload,
         series: Series,
         is_enough: &'a dyn Fn(u64) -> bool,
     ) -> anyhow::Result<Self> {
         Ok(Self {
+            target,
             workload,
             is_enough,
             // It matters little when a timer is sent, and its consumer needs the core.
@@ -202,15 +233,20 @@ impl<'a> Load<'a> {
         queues: Range<usize>,
         result: Result<Receipt, Error>,
         at: Duration,
+        companion: &mut impl Companion,
     ) -> anyhow::Result<()> {
         self.in_flight -= 1;
         let measured = send.due >= self.workload.warm_up;
         match result {
             Ok(Receipt { queue_id, offset }) => {
-                let tally = self.ledger.queues[queues].get_mut(queue_id as usize);
-                tally
-                    .context("the broker named a queue that does not exist")?
-                    .add(offset, send.sequence);
+                // The target's queues may be those of several topics, one topic after another.
+                let asked = queue_of(send.sequence, &queues);
+                let queue = (asked - self.target.queues[asked].queue_id as usize)
+                    .checked_add(queue_id as usize)
+                    .filter(|queue| queues.contains(queue))
+                    .context("the broker named a queue that does not exist")?;
+                self.ledger.queues[queue].add(offset, send.sequence);
+                companion.acknowledged(queue, offset, send.sequence)?;
                 self.acknowledged += u64::from((self.workload.warm_up..self.end).contains(&at));
                 if measured {
                     self.latency_nanos.record(at.saturating_sub(send.due).as_nanos() as u64)?;
