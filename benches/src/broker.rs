@@ -113,6 +113,13 @@ impl Broker {
         self.peers.iter().chain([self]).flat_map(|it| &it.own_pids).copied().collect()
     }
 
+    /// Where Gantry has said that it serves gRPC.
+    pub(crate) fn grpc_address(&self) -> anyhow::Result<SocketAddr> {
+        let banner = self.read("stdout")?;
+        let line = banner.lines().find(|line| line.contains("gRPC"));
+        line.and_then(first_address).context("the broker names no port for gRPC")
+    }
+
     pub(crate) fn store(&self) -> PathBuf {
         self.dir.path().join("store")
     }
@@ -183,8 +190,8 @@ impl Broker {
             let banner = self.read("stdout")?;
             let is_ready = |line: &&str| line.starts_with("Ready") && line.ends_with('\n');
             if let Some(line) = banner.split_inclusive('\n').find(is_ready) {
-                let address = line.split([' ', ',', '\n']).find_map(|word| word.parse().ok());
-                return address.with_context(|| format!("there is no address in {line:?}"));
+                return first_address(line)
+                    .with_context(|| format!("there is no address in {line:?}"));
             }
             observer(Progress { stage: "starting", done: 0.0 })?;
             if let Some(status) = self.child.try_wait()? {
@@ -217,6 +224,10 @@ impl Drop for Broker {
             thread::sleep(LOOK_EVERY);
         }
     }
+}
+
+fn first_address(line: &str) -> Option<SocketAddr> {
+    line.split([' ', ',', '\n']).find_map(|word| word.parse().ok())
 }
 
 fn spawn(command: &mut Command, dir: &Path, core: CoreId) -> anyhow::Result<Child> {

@@ -117,9 +117,6 @@ pub(super) fn run(args: &Args) -> anyhow::Result<String> {
 
 impl Args {
     fn plan(&self) -> anyhow::Result<Plan> {
-        fn or_all<T: ValueEnum>(chosen: &[T]) -> Vec<T> {
-            if chosen.is_empty() { T::value_variants() } else { chosen }.to_vec()
-        }
         let usual = Duration::from_secs(if self.recycle.is_some() { 60 } else { 10 });
         Ok(Plan {
             program: self.gantry.clone().map_or_else(std::env::current_exe, Ok)?,
@@ -190,6 +187,10 @@ fn describe(outcome: &Outcome, page: &mut Page) {
             page.chart(Chart::bars(&format!("{row}: {figure}"), Unit::Ratio, bars));
         }
     }
+}
+
+pub(super) fn or_all<T: ValueEnum>(chosen: &[T]) -> Vec<T> {
+    if chosen.is_empty() { T::value_variants() } else { chosen }.to_vec()
 }
 
 /// As the command line and the JSON have it.

@@ -23,5 +23,7 @@ mod starting;
 mod stock_clients;
 mod stopping;
 mod system_calls;
+#[cfg(target_os = "linux")]
+mod targets;
 mod tls;
 mod tooling;

@@ -18,11 +18,19 @@ use crate::{PROGRESS_EVERY, Shape};
 
 const BATCH: usize = 32;
 
+const MESSAGE_GROUPS: usize = 1024;
+const DELAY: Duration = Duration::from_secs(1);
+
 /// The least that RocketMQ allows.
 const POLL_TIME: Duration = Duration::from_secs(5);
 
 /// One topic and its group, over many runs.
-pub(super) struct Load {
+pub(crate) struct Load {
+    /// Of the messages that are sent.
+    pub(crate) kind: MessageType,
+    /// How many go in one call.
+    pub(crate) batch: usize,
+    pub(crate) filter: FilterExpression,
     address: SocketAddr,
     name: String,
     filler: Vec<u8>,
@@ -41,7 +49,7 @@ enum Stage {
     Acknowledged,
 }
 
-pub(super) struct Connections {
+pub(crate) struct Connections {
     poll: Poll,
     lines: Vec<Line>,
     in_flight: usize,
@@ -58,9 +66,12 @@ struct Line {
 }
 
 impl Load {
-    pub(super) fn new(address: SocketAddr, name: String, body_bytes: usize) -> Self {
+    pub(crate) fn new(address: SocketAddr, name: String, body_bytes: usize) -> Self {
         let filler = (8..body_bytes).map(|at| b'a' + (at % 26) as u8).collect();
         Self {
+            kind: MessageType::Normal,
+            batch: 1,
+            filter: FilterExpression { kind: 1, expression: "*".into() },
             address,
             name,
             filler,
@@ -71,13 +82,13 @@ impl Load {
     }
 
     /// Starts clients as far as their first call: each has its route and its settings.
-    pub(super) fn connect(&mut self, shape: Shape, consumes: bool) -> anyhow::Result<Connections> {
+    pub(crate) fn connect(&mut self, shape: Shape, consumes: bool) -> anyhow::Result<Connections> {
         let (topic, group) = (Resource::from(&*self.name), Resource::from(&*self.name));
         let address =
             Address { host: self.address.ip().to_string(), port: self.address.port().into() };
         let endpoints = Endpoints { scheme: SCHEME_IPV4, addresses: vec![address] };
         let subscriptions =
-            vec![SubscriptionEntry { topic: topic.clone(), expression: everything() }];
+            vec![SubscriptionEntry { topic: topic.clone(), expression: self.filter.clone() }];
         let kind = if consumes { ClientType::SimpleConsumer } else { ClientType::Producer };
         let settings = Some(Settings {
             client_type: Some(kind as i32),
@@ -120,7 +131,7 @@ impl Load {
     }
 
     /// Returns how many were stored. A send that is refused as too many is not repeated.
-    pub(super) fn send(
+    pub(crate) fn send(
         &mut self,
         all: &mut Connections,
         duration: Duration,
@@ -128,22 +139,46 @@ impl Load {
         go_on: &dyn Fn() -> anyhow::Result<()>,
     ) -> anyhow::Result<u64> {
         let (until, end) = (Instant::now() + duration, self.messages.len() + most as usize);
-        let mut watch = Watch::new(go_on);
+        let (mut watch, mut commits) = (Watch::new(go_on), Vec::new());
         loop {
             let is_sending = Instant::now() < until;
+            for (index, sequence, commit) in commits.drain(..) {
+                let line: &mut Line = &mut all.lines[index];
+                line.call(Rpc::EndTransaction, sequence, &commit)?;
+            }
             for line in all.lines.iter_mut().filter(|_| is_sending) {
                 while line.calls.len() < all.in_flight && self.messages.len() < end {
-                    let (sequence, request) = self.next_send();
-                    line.call(Rpc::SendMessage, sequence, &request)?;
+                    let first = self.messages.len();
+                    let messages = (first..end).take(self.batch).map(|_| self.next_message());
+                    line.call(
+                        Rpc::SendMessage,
+                        first,
+                        &SendRequest { messages: messages.collect() },
+                    )?;
                 }
             }
             if all.lines.iter().all(|line| line.calls.is_empty()) {
                 ensure!(self.owed > 0, "no send was stored");
                 return Ok(self.owed);
             }
-            all.step(|_, (_, sequence), reply| {
-                if succeeded(reply)? {
-                    (self.messages[sequence], self.owed) = (Stage::Stored, self.owed + 1);
+            all.step(|index, (rpc, first), reply| {
+                if !succeeded(reply)? {
+                    return Ok(());
+                }
+                if self.kind == MessageType::Transaction && rpc == Rpc::SendMessage {
+                    let entry =
+                        reply.decode::<SendReply>()?.pop().and_then(|mut it| it.entries.pop());
+                    let transaction_id = entry.context("a reply has no entry")?.transaction_id;
+                    let topic = self.queue.topic.clone();
+                    commits.push((
+                        index,
+                        first,
+                        EndTransactionRequest { topic, transaction_id, resolution: COMMIT },
+                    ));
+                } else {
+                    let stored = &mut self.messages[first..end.min(first + self.batch)];
+                    stored.fill(Stage::Stored);
+                    self.owed += stored.len() as u64;
                 }
                 Ok(())
             })?;
@@ -152,7 +187,7 @@ impl Load {
     }
 
     /// Goes on until all that was stored is acknowledged.
-    pub(super) fn receive(
+    pub(crate) fn receive(
         &mut self,
         all: &mut Connections,
         go_on: &dyn Fn() -> anyhow::Result<()>,
@@ -160,7 +195,7 @@ impl Load {
         let request = ReceiveRequest {
             group: self.name.as_str().into(),
             message_queue: self.queue.clone(),
-            filter_expression: everything(),
+            filter_expression: self.filter.clone(),
             batch_size: BATCH as i32,
             invisible_duration: Some(Duration::from_secs(60).into()),
             long_polling_timeout: Some(POLL_TIME.into()),
@@ -209,7 +244,7 @@ impl Load {
     }
 
     /// Waits for the last polls to end. RocketMQ would hand them the next run's messages.
-    pub(super) fn finish(&self, mut all: Connections) -> anyhow::Result<()> {
+    pub(crate) fn finish(&self, mut all: Connections) -> anyhow::Result<()> {
         let deadline = Instant::now() + BROKER_TIMEOUT;
         while all.lines.iter().any(|line| !line.calls.is_empty()) {
             ensure!(Instant::now() < deadline, "a poll does not end");
@@ -218,25 +253,22 @@ impl Load {
         Ok(())
     }
 
-    fn next_send(&mut self) -> (usize, SendRequest) {
-        let sequence = self.messages.len();
+    fn next_message(&mut self) -> Message {
+        let (sequence, now) = (self.messages.len(), UNIX_EPOCH.elapsed().unwrap_or_default());
         self.messages.push(Stage::Sent);
         let system_properties = SystemProperties {
             message_id: format!("01{sequence:032X}"),
-            message_type: MessageType::Normal as i32,
+            message_type: self.kind as i32,
+            message_group: (self.kind == MessageType::Fifo)
+                .then(|| (sequence % MESSAGE_GROUPS).to_string()),
+            delivery_timestamp: (self.kind == MessageType::Delay).then(|| (now + DELAY).into()),
             body_encoding: ENCODING_IDENTITY,
-            born_timestamp: UNIX_EPOCH.elapsed().ok().map(Time::from),
+            born_timestamp: Some(now.into()),
             born_host: "bench".into(),
             ..SystemProperties::default()
         };
         let body = [&(sequence as u64).to_be_bytes()[..], &self.filler].concat().into();
-        let message = Message {
-            topic: self.name.as_str().into(),
-            system_properties,
-            body,
-            ..Default::default()
-        };
-        (sequence, SendRequest { messages: vec![message] })
+        Message { topic: self.name.as_str().into(), system_properties, body, ..Default::default() }
     }
 
     /// The message's sequence number, and what acknowledges it.
@@ -252,10 +284,6 @@ impl Load {
             AckEntry { message_id, receipt_handle: receipt_handle.context("no handle")? },
         ))
     }
-}
-
-fn everything() -> FilterExpression {
-    FilterExpression { kind: 1, expression: "*".into() }
 }
 
 /// False for an empty poll, and for a broker that is busy.

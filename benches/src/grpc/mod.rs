@@ -87,7 +87,7 @@ impl GrpcContest {
                 let broker =
                     Broker::start_with(contender, &flags, &self.dir, broker_core, observer)
                         .with_context(|| format!("{name} did not start"))?;
-                let load = self.prepare(&broker, address)?;
+                let load = prepare(&broker, address, self.body_bytes)?;
                 let mut entrant = Entrant { name, broker, load };
                 let warm_up = match contender {
                     Contender::RocketMq { warm_up, .. } => *warm_up,
@@ -116,24 +116,6 @@ impl GrpcContest {
         MAX_MESSAGES_PER_RUN * 1024 / self.body_bytes.max(1024) as u64
     }
 
-    /// RocketMQ makes neither topics nor groups for gRPC clients, and may start a group at the end.
-    fn prepare(&self, broker: &Broker, address: SocketAddr) -> anyhow::Result<Load> {
-        gantry_client::block_on(async {
-            let target = Target::find(
-                std::slice::from_ref(&broker.name_server),
-                &Default::default(),
-                QUEUES,
-            )
-            .await?;
-            target.create().await?;
-            for queue in &target.queues {
-                let commit = calls::commit_offset(&target.name, queue, 0);
-                Line::new().ask(&target.masters[0], BROKER_TIMEOUT, commit).await?.success()?;
-            }
-            Ok(Load::new(address, target.name, self.body_bytes))
-        })
-    }
-
     fn run_once(
         &self,
         Entrant { name, broker, load }: &mut Entrant,
@@ -158,4 +140,23 @@ impl GrpcContest {
         load.finish(consumers)?;
         Ok(GrpcRun { broker: (*name).into(), shape, messages, send, receive })
     }
+}
+
+/// RocketMQ makes neither topics nor groups for gRPC clients, and may start a group at the end.
+pub(crate) fn prepare(
+    broker: &Broker,
+    address: SocketAddr,
+    body_bytes: usize,
+) -> anyhow::Result<Load> {
+    gantry_client::block_on(async {
+        let target =
+            Target::find(std::slice::from_ref(&broker.name_server), &Default::default(), QUEUES)
+                .await?;
+        target.create().await?;
+        for queue in &target.queues {
+            let commit = calls::commit_offset(&target.name, queue, 0);
+            Line::new().ask(&target.masters[0], BROKER_TIMEOUT, commit).await?.success()?;
+        }
+        Ok(Load::new(address, target.name, body_bytes))
+    })
 }

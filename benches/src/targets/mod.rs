@@ -23,7 +23,7 @@ use serde::Serialize;
 
 use self::node::Node;
 pub use self::table::{Bound, Figures, Outcome, Row, Side, Term, Turn, Verdict};
-pub use self::width::{Cell, Feature};
+pub use self::width::{Cell, Feature, Interface};
 use self::work::Work;
 use crate::broker::{on_core, two_cores};
 use crate::workload::seconds;

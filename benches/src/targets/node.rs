@@ -59,10 +59,17 @@ impl Node {
         cores: [CoreId; 2],
         observer: Observer<'_>,
     ) -> anyhow::Result<Self> {
-        let mut node = Self { broker: launch(plan, side, cores, observer)?, place: None };
-        if matches!(script(side), None | Some("rocketmq")) {
-            node.locate()?;
+        let broker = launch(plan, side, cores, observer)?;
+        match script(side) {
+            None | Some("rocketmq") => Self::of(broker),
+            _ => Ok(Self { broker, place: None }),
         }
+    }
+
+    /// Finds a broker that speaks RocketMQ's protocol.
+    pub(super) fn of(broker: Broker) -> anyhow::Result<Self> {
+        let mut node = Self { broker, place: None };
+        node.locate()?;
         Ok(node)
     }
 
