@@ -51,7 +51,7 @@ enum Command {
     /// Manage users and their permissions
     User(user::Args),
     /// Measure any RocketMQ-protocol broker, or compare Gantry's runtimes
-    Bench(bench::Args),
+    Bench(Box<bench::Args>),
     /// Run the broker and its clients through faults, in simulated time
     Sim(sim::Args),
     /// Print a script that completes this command line in a shell
@@ -83,7 +83,7 @@ impl Command {
             Self::Import(args) => import::run(&args),
             Self::Store(args) => store::run(&args),
             Self::User(args) => user::run(args),
-            Self::Bench(args) => bench::run(args),
+            Self::Bench(args) => bench::run(*args),
             Self::Sim(args) => sim::run(&args),
         }
     }

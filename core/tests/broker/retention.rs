@@ -48,7 +48,8 @@ fn a_stuck_queue_a_dead_letter_and_a_far_timer_hold_only_their_own_bytes() {
     assert!(rig.disk.log_bytes() > 1200 << 10);
 
     skip(&mut rig, 4 * DAY);
-    assert!(rig.disk.log_bytes() < 128 << 10, "{} bytes", rig.disk.log_bytes());
+    // The active segment ends in 256 KiB of zeros.
+    assert!(rig.disk.log_bytes() < (128 + 256) << 10, "{} bytes", rig.disk.log_bytes());
     let lens = |rig: &mut Rig| {
         [queue("Busy", 0), stuck.clone(), dead.clone()].map(|queue| rig.contents(&queue).len())
     };

@@ -145,6 +145,8 @@ fn a_client_whose_runtime_is_gone_says_so() {
 fn a_delivery_joins_the_trace_of_its_send() {
     let tracer = opentelemetry_sdk::trace::SdkTracerProvider::builder().build().tracer("test");
     let layer = tracing_opentelemetry::layer().with_tracer(tracer);
+    // While there is only one subscriber, `tracing` lets another test's thread turn a span off for all.
+    let _second = tracing::Dispatch::new(tracing_subscriber::registry());
     let _default = tracing::subscriber::set_default(tracing_subscriber::registry().with(layer));
     let trace_of = |span: &tracing::Span| span.context().span().span_context().trace_id();
     let broker = Embedded::start::<Tokio>().unwrap();
