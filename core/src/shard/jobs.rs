@@ -69,6 +69,14 @@ pub(super) enum Next {
 }
 
 impl Jobs {
+    pub(super) fn void_plans(&mut self) {
+        for job in self.waiting.values_mut() {
+            if let Job::Pop(_, popper) = &mut **job {
+                popper.is_plan_void = true;
+            }
+        }
+    }
+
     pub(super) fn are_all_held(&self) -> bool {
         self.waiting.len() == self.held.len()
     }

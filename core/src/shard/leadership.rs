@@ -150,6 +150,7 @@ impl Shard {
         self.scheduler.start_over();
         self.decided = self.applied.state.ledger.clone();
         self.checks.plan(&self.decided);
+        self.jobs.void_plans();
         self.refuse_uncommitted(&Refusal::disk_full(), cx);
         self.log_skew(cx);
         self.reconcile(cx);

@@ -49,6 +49,8 @@ pub(super) struct Popper {
     /// When the reading was planned, by the shard's clock.
     planned_ms: i64,
     reading: Option<Plan>,
+    /// Decisions that the plan saw have been dropped since, so what it passed over may be out again.
+    pub(super) is_plan_void: bool,
 }
 
 /// What to read, and for a redelivery, which messages and how they stood.
@@ -64,6 +66,7 @@ impl Popper {
             is_stale: false,
             planned_ms: 0,
             reading: None,
+            is_plan_void: false,
             pop,
         }
     }
@@ -99,7 +102,7 @@ impl Shard {
                 popper.is_stale |= polled.is_pending();
                 let read = ready!(polled);
                 check_access(pop.group, reading.queue, false, cx)?;
-                if let Some(read) = read? {
+                if let Some(read) = read?.filter(|_| !popper.is_plan_void) {
                     let (queue, from) = (reading.queue, reading.from);
                     let plan = (queue, from, popper.planned_ms);
                     let popped = self.claim(member, pop, plan, due, read, clock_ms, cx);
@@ -135,6 +138,7 @@ impl Shard {
                 (usize::from(popper.first) + usize::from(popper.tried)) % ids.len()
             };
             (popper.tried, popper.planned_ms) = (popper.tried + 1, clock_ms);
+            popper.is_plan_void = false;
             popper.reading = self.plan(
                 pop,
                 QueueKey { topic: pop.topic, id: ids.start + turn as u16 },

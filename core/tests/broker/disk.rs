@@ -16,6 +16,8 @@ type Directory = BTreeMap<FileName, Rc<RefCell<File>>>;
 
 #[derive(Default)]
 pub(crate) struct Disk {
+    /// The next write finds no room.
+    pub(crate) refuses_a_write: bool,
     files: Directory,
     synced: Directory,
 }
@@ -49,6 +51,9 @@ impl Disk {
     }
 
     pub(crate) fn run(&mut self, op: &DiskOp) -> DiskResult {
+        if matches!(op, DiskOp::Write { .. }) && std::mem::take(&mut self.refuses_a_write) {
+            return Err(DiskError::Full);
+        }
         let open =
             |name| self.files.get(name).map(|file| file.borrow_mut()).ok_or(DiskError::NotFound);
         match op {

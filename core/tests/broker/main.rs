@@ -3,6 +3,7 @@
 mod allocations;
 mod clocks;
 mod disk;
+mod full_disk;
 mod new_groups;
 mod overload;
 mod power_cuts;
