@@ -223,6 +223,10 @@ impl Shard {
             return Poll::Pending;
         };
         let (expired, kept): (Vec<_>, Vec<_>) = parts.into_iter().partition(|part| {
+            // What damage has hidden from the index may follow the part, and would go with it.
+            let queue_end = self.applied.archive.offsets(part.queue).end;
+            let part =
+                &Part { end: queue_end.min(part.end + u64::from(segment.lost_rows)), ..*part };
             self.is_leading()
                 && !pass.held_back.contains(&part.queue)
                 && self.may_go(part, must_drop && is_oldest, cx)

@@ -25,7 +25,7 @@ pub(crate) struct Extent {
     pub(super) layout: Layout,
     /// How many rows its index lacks, since it was rebuilt from a damaged file.
     #[serde(default)]
-    pub(super) lost_rows: u32,
+    pub(crate) lost_rows: u32,
 }
 
 impl Extent {

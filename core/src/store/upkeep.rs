@@ -233,12 +233,12 @@ impl Archive {
             Index::Memory(index) => {
                 let (file, bytes) =
                     (extent.index_file(home), index.encode(extent.home(home), base));
-                let cut = DiskOp::Truncate { file: extent.file(home), len: extent.stored_bytes };
-                let ops = segment
-                    .uncut
-                    .then_some(cut)
-                    .into_iter()
-                    .chain([DiskOp::Create(file), write_synced(file, 0, bytes)]);
+                // No later start would cut it again, so a power cut must not take this back.
+                let log = extent.file(home);
+                let cut =
+                    [DiskOp::Truncate { file: log, len: extent.stored_bytes }, DiskOp::Sync(log)];
+                let cut = segment.uncut.then_some(cut).into_iter().flatten();
+                let ops = cut.chain([DiskOp::Create(file), write_synced(file, 0, bytes)]);
                 self.upkeep.start(Work::Index(file.number), home.shard, ops, disk);
             }
             Index::Lost(_) => {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use gantry_core::Config;
 use gantry_core::client::calls;
 use gantry_core::config::Sizes;
+use gantry_core::disk::FileKind;
 
 use crate::rig::{HOUR, Rig, put_topic, queue, send, tiny};
 
@@ -143,4 +144,41 @@ fn a_mistyped_attribute_is_refused() {
             rig().call(put_topic("T", attributes)).unwrap().success().unwrap_err().to_string();
         assert!(error.contains(attributes[1..].split('=').next().unwrap()), "{error}");
     }
+}
+
+#[test]
+fn a_power_cut_gives_sealed_segments_no_zeros_back() {
+    let mut rig = rig();
+    rig.succeed(put_topic("T", "+retention.time=4h"));
+    for _ in 0..5 {
+        fill(&mut rig, "T", 1);
+        rig.succeed(calls::commit_offset("G", &queue("T", 0), 0));
+        rig.wait(HOUR + MINUTE);
+    }
+    let before = rig.disk.log_bytes();
+    rig.disk.cut_power();
+    assert_eq!(rig.disk.log_bytes(), before);
+}
+
+#[test]
+fn a_damaged_segment_stays_while_what_it_hides_is_owed() {
+    let (mut rig, queue) = (rig(), queue("T", 0));
+    fill(&mut rig, "T", 20);
+    rig.succeed(send(&queue, "", "hidden"));
+    fill(&mut rig, "Other", 200);
+    rig.succeed(calls::commit_offset("G", &queue, 20));
+    let mut damaged = None;
+    for (name, mut bytes) in rig.disk.files().collect::<Vec<_>>() {
+        if name.kind == FileKind::Index {
+            bytes.clear();
+        } else if let Some(at) = bytes.windows(6).position(|it| it == b"hidden") {
+            (bytes[at], damaged) = (0, Some(name));
+        }
+        rig.disk.put(name, bytes);
+    }
+    let is_there = |rig: &Rig| rig.disk.files().any(|(name, _)| Some(name) == damaged);
+    skip(&mut rig, 4 * DAY);
+    assert!(is_there(&rig));
+    skip(&mut rig, 4 * DAY);
+    assert!(!is_there(&rig), "a group that is silent for a week is owed nothing");
 }
