@@ -138,6 +138,7 @@ impl Book {
             request::RECALL => self.recalling(frame),
             request::END_TRANSACTION => self.deciding(frame),
             request::PULL | request::COMMIT_OFFSET => self.committing(at, frame),
+            request::POP => self.popping(at, frame),
             request::ACK | request::BATCH_ACK => self.acking(frame),
             request::CHANGE_INVISIBLE_TIME => self.hiding(at, frame),
             _ => None,

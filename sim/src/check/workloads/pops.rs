@@ -52,6 +52,12 @@ impl Flight {
         }
     }
 
+    fn shorten(&mut self, at: At, hidden: Wait) {
+        if at.left_of(hidden) < at.left_of(self.hidden) {
+            self.hidden = hidden;
+        }
+    }
+
     fn forget(&mut self) {
         *self = Self { may_be_acked: self.may_be_acked, acked: self.acked, ..Self::default() };
     }
@@ -112,6 +118,17 @@ impl Book {
         for parcel in &mut self.parcels {
             parcel.due((Station::Dead, MAX_RETRIES + 1)).most += 1;
         }
+    }
+
+    /// A repeat of an ordered pop sets its messages' time anew, even if its reply is never seen.
+    pub(super) fn popping(&mut self, at: At, frame: &Frame) -> Option<()> {
+        let attempt = frame.text("attemptId").ok()?;
+        let hidden = at.wait(at.now, Duration::from_millis(frame.number("invisibleTime").ok()?));
+        let flights = self.parcels.iter_mut().map(|parcel| &mut parcel.flight);
+        flights
+            .filter(|it| it.attempt.as_deref() == Some(&attempt))
+            .for_each(|it| it.shorten(at, hidden));
+        Some(())
     }
 
     pub(super) fn popped(
@@ -237,9 +254,7 @@ impl Book {
         let (_, serial) = *self.named_by_ack(frame)?.first()?;
         let hidden = at.wait(at.now, Duration::from_millis(frame.number("invisibleTime").ok()?));
         let flight = &mut self.parcels[serial].flight;
-        if at.left_of(hidden) < at.left_of(flight.hidden) {
-            flight.hidden = hidden;
-        }
+        flight.shorten(at, hidden);
         flight.next_retries -= i32::from(frame.field("suspend")?.is_true());
         Some(())
     }
