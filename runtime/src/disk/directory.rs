@@ -230,15 +230,18 @@ fn read(file: &File, offset: u64, len: usize) -> io::Result<Bytes> {
     Ok(data.into())
 }
 
-/// Reads a range in steps and drops it. The kernel's own read-ahead then fills the cache with large
-/// folios. `POSIX_FADV_WILLNEED` would fill it page by page, for six times the CPU.
-fn prefetch(file: &File, offset: u64, len: usize) -> io::Result<()> {
-    const STEP_BYTES: usize = 64 * 1024;
-    let mut step = vec![0; STEP_BYTES];
-    (0..len).step_by(STEP_BYTES).try_for_each(|start| {
-        retry_on_intr(|| rustix::io::pread(file, &mut step[..], offset + start as u64))?;
-        Ok(())
-    })
+/// Sends a range to nowhere, which copies nothing. The kernel's own read-ahead then fills the cache
+/// with large folios. `POSIX_FADV_WILLNEED` would fill it page by page, for six times the CPU.
+#[cfg(target_os = "linux")]
+fn prefetch(file: &File, mut offset: u64, len: usize) -> io::Result<()> {
+    let nowhere = File::options().write(true).open("/dev/null")?;
+    rustix::fs::sendfile(&nowhere, file, Some(&mut offset), len)?;
+    Ok(())
+}
+
+#[cfg(not(target_os = "linux"))]
+fn prefetch(_file: &File, _offset: u64, _len: usize) -> io::Result<()> {
+    Ok(())
 }
 
 fn write_all(file: &File, mut offset: u64, chunks: &[Bytes]) -> io::Result<()> {
