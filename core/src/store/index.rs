@@ -9,6 +9,9 @@ use super::{Home, Logged, Placement, QueueKey, Row};
 use crate::Map;
 use crate::catalog::TopicId;
 
+/// Sorting costs about as much as going through the same rows this often.
+const SCANS_PER_SORT: usize = 128;
+
 /// The hash under which a topic's key is indexed. An order's number is a key in many topics.
 pub(super) fn topic_key(topic: TopicId, key_hash: u32) -> u32 {
     key_hash ^ topic.0.wrapping_mul(0x9E37_79B9)
@@ -18,8 +21,11 @@ pub(super) fn topic_key(topic: TopicId, key_hash: u32) -> u32 {
 pub(super) struct MemoryIndex {
     queues: Map<QueueKey, Vec<Row>>,
     queue_rows: u32,
-    /// Unsorted until the segment is sealed: sends are many and look-ups few.
-    pub(super) keys: Vec<KeyRow>,
+    /// Sends are many and look-ups usually few, so only the first `sorted_keys` are in order.
+    keys: Vec<KeyRow>,
+    sorted_keys: usize,
+    /// How many of the others look-ups have gone through since the last sort.
+    scanned_keys: usize,
     pub(super) timers: BTreeSet<TimerRow>,
 }
 
@@ -60,6 +66,22 @@ impl MemoryIndex {
         self.queues.get(&queue).map_or(&[], Vec::as_slice)
     }
 
+    /// Rows among which are all that have this hash.
+    pub(super) fn candidates(&mut self, hash: u32) -> impl Iterator<Item = KeyRow> {
+        self.scanned_keys += self.keys.len() - self.sorted_keys;
+        if self.scanned_keys > SCANS_PER_SORT * self.keys.len() {
+            self.sort_keys();
+        }
+        let (sorted, rest) = self.keys.split_at(self.sorted_keys);
+        let from_first = &sorted[sorted.partition_point(|row| row.hash < hash)..];
+        from_first.iter().take_while(move |row| row.hash == hash).chain(rest).copied()
+    }
+
+    fn sort_keys(&mut self) {
+        self.keys.sort_unstable_by_key(KeyRow::order);
+        (self.sorted_keys, self.scanned_keys) = (self.keys.len(), 0);
+    }
+
     pub(super) fn layout(&self) -> Layout {
         let rows = [self.queue_rows, self.keys.len() as u32, self.timers.len() as u32];
         Layout { rows, queues: self.queues.len() as u32 }
@@ -89,7 +111,7 @@ impl MemoryIndex {
     /// The index file of the segment at `base`.
     pub(super) fn encode(&mut self, home: Home, base: u64) -> Bytes {
         self.queues.sort_unstable_keys();
-        self.keys.sort_unstable_by_key(KeyRow::order);
+        self.sort_keys();
         let mut file = FileWriter::new(home, base, self.layout());
         file.table(
             self.queues.iter().flat_map(|(queue, rows)| rows.iter().map(|row| (*queue, *row))),
@@ -97,5 +119,21 @@ impl MemoryIndex {
         file.table(self.keys.iter().copied());
         file.table(self.timers.iter().copied());
         file.finish(self.summary())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn many_look_ups_come_to_see_only_their_own_rows_and_the_newest() {
+        let row = |n: u32| KeyRow { hash: n % 100, store_ms: 0, position: n.into(), len: 1 };
+        let mut index = MemoryIndex { keys: (0..300).map(row).collect(), ..Default::default() };
+        (0..SCANS_PER_SORT).for_each(|_| assert_eq!(index.candidates(7).count(), 300));
+        index.keys.push(row(307));
+        assert!(index.candidates(7).eq([307, 207, 107, 7].map(row)));
+        index.keys.push(row(407));
+        assert!(index.candidates(7).eq([307, 207, 107, 7, 407].map(row)));
     }
 }

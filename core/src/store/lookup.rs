@@ -227,8 +227,8 @@ impl Archive {
         reader: &mut Reader,
     ) -> Poll<Result<Vec<KeyRow>, Unreadable>> {
         let is_wanted = |row: &KeyRow| row.hash == hash && times_ms.contains(&row.store_ms);
-        if let Index::Memory(index) = &self.segment(base).index {
-            let mut rows: Vec<_> = index.keys.iter().copied().filter(is_wanted).collect();
+        if let Index::Memory(index) = &mut self.segment_mut(base).index {
+            let mut rows: Vec<_> = index.candidates(hash).filter(is_wanted).collect();
             rows.sort_unstable_by_key(KeyRow::order);
             rows.truncate(max_rows);
             return Poll::Ready(Ok(rows));
