@@ -303,7 +303,7 @@ impl Bug {
 
     /// Whether this fault is switched on.
     #[inline(always)]
-    pub fn is_planted(self) -> bool {
+    pub(crate) fn is_planted(self) -> bool {
         #[cfg(feature = "planted-bugs")]
         return PLANTED.get() == Some(self);
         #[cfg(not(feature = "planted-bugs"))]

@@ -63,7 +63,7 @@ impl Summary {
     }
 
     /// The rare branches that no run took.
-    pub fn unreached_marks(&self) -> Vec<&str> {
+    fn unreached_marks(&self) -> Vec<&str> {
         self.marks.iter().filter(|(_, runs)| **runs == 0).map(|(mark, _)| mark.as_str()).collect()
     }
 }

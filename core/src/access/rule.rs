@@ -36,7 +36,7 @@ pub enum Action {
 
 impl Action {
     /// Whether it is an administrator's change, which is logged.
-    pub fn is_audited(self) -> bool {
+    pub(crate) fn is_audited(self) -> bool {
         matches!(self, Self::Create | Self::Update | Self::Delete)
     }
 }

@@ -223,3 +223,9 @@ impl Applied {
         }
     }
 }
+
+/// Reads `packed` as a control record, and as each kind of file that is not the log or an index.
+#[cfg(feature = "fuzzing")]
+pub(crate) fn is_any_packed(packed: &[u8]) -> bool {
+    rmp_serde::from_slice::<Control>(packed).is_ok() | crate::store::is_any_payload::<State>(packed)
+}

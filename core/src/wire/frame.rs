@@ -161,7 +161,7 @@ impl Head {
 
     /// The same head, with the language that clients expect of a broker. Older ones do not know
     /// Rust's.
-    pub const fn by_broker(self) -> Self {
+    pub(crate) const fn by_broker(self) -> Self {
         Self { language: Language::Java, version: VERSION, ..self }
     }
 
