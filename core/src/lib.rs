@@ -12,11 +12,14 @@ mod cluster;
 pub mod config;
 mod context;
 mod coordinator;
+mod crowding;
 pub mod disk;
 mod error;
 mod figures;
 mod filter;
 mod fronts;
+#[cfg(feature = "fuzzing")]
+pub mod fuzzing;
 #[cfg(feature = "grpc")]
 pub mod grpc;
 mod intake;

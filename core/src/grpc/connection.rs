@@ -68,7 +68,7 @@ pub(super) struct Connection {
     queued: Tally,
     /// What the adapter has been given and the socket has not taken.
     pub(super) unsent_bytes: usize,
-    /// Its part of the worker's replies, as of the last flush.
+    /// Its part of the worker's replies, as of the last flush or delivery.
     pub(super) counted: Option<Share>,
     pub(super) sessions: Sessions,
     /// By stream.

@@ -12,10 +12,8 @@ use super::schema::*;
 use crate::access::{self, Action};
 use crate::catalog::names;
 use crate::context::Context;
+use crate::crowding;
 use crate::operation::{Caller, CoordinatorOp, Edit, Peer};
-
-/// Once a worker holds this many connections' worth of replies, each gets one at a time.
-const SLOW_READERS_PER_WORKER: usize = 16;
 
 /// Refusals that may only mean that this node has yet to hear of a new topic or group.
 const UNKNOWN_NAME: [i32; 3] =
@@ -162,7 +160,7 @@ impl Exchange<'_> {
     pub(super) fn is_behind(&self) -> bool {
         let (backlog, limit) = (self.connection.backlog_bytes(), self.cx.config.sizes.unsent_bytes);
         backlog >= limit
-            || backlog > 0 && self.desk.replies.sum() >= SLOW_READERS_PER_WORKER * limit
+            || backlog > 0 && crowding::is_crowded(self.desk.replies.sum(), &self.cx.config)
     }
 
     /// Whether it has more than messages could account for, and so gets nothing.

@@ -38,6 +38,7 @@ pub(crate) use self::pending::owns_slot;
 use self::pending::{Awaits, Desk, Timer};
 pub use self::pipe::{PREFIX_BYTES, framed, framed_len};
 use crate::context::Context;
+use crate::crowding::{self, Watch};
 use crate::intake::MAX_PAUSE;
 use crate::operation::{Answer, Push, Refusal};
 use crate::probe::Mark;
@@ -54,6 +55,7 @@ pub(crate) struct Front {
     changed: Vec<ConnectionId>,
     closed: Vec<ConnectionId>,
     sweep_at: Moment,
+    reply_watch: Watch,
 }
 
 impl Front {
@@ -152,6 +154,7 @@ impl Front {
             self.sweep_at = now + SWEEP_INTERVAL;
             self.ids().into_iter().for_each(|id| self.sweep(id, cx));
         }
+        self.close_stuck(cx);
         self.desk.max_unsent_bytes = cx.config.sizes.unsent_bytes;
     }
 
@@ -160,6 +163,7 @@ impl Front {
             self.desk.timers.first().map(|(at, ..)| *at),
             self.desk.held_back.first().map(|(since, _)| *since + MAX_PAUSE),
             (!self.connections.is_empty()).then_some(self.sweep_at),
+            self.reply_watch.deadline(),
         ])
     }
 
@@ -251,6 +255,18 @@ impl Front {
         for (_, id) in std::mem::take(&mut self.desk.held_back) {
             if let Some(exchange) = self.exchange(id, cx) {
                 exchange.connection.is_held_back = false;
+            }
+        }
+    }
+
+    fn close_stuck(&mut self, cx: &mut Context) {
+        let (limit, now) = (crowding::reply_limit(&cx.config), cx.now.monotonic);
+        if self.reply_watch.is_due(self.desk.replies.sum() >= limit, now) {
+            let holders = self.connections.iter().map(|(id, it)| (*id, it.backlog_bytes()));
+            for id in self.reply_watch.look(holders, limit, now) {
+                let peer = self.connections[&id].peer;
+                tracing::warn!(%peer, "closed a gRPC connection: memory is full of unread replies");
+                self.close(id, cx);
             }
         }
     }

@@ -21,6 +21,7 @@ use super::settle::{MAX_INVISIBLE, Receipt, invisible_time};
 use super::tally::Share;
 use crate::Moment;
 use crate::catalog::{BrokerId, GroupId, Start, Topic, TopicId};
+use crate::crowding;
 use crate::filter::Filter;
 use crate::lane::{Laning, Manner};
 use crate::operation::{Answer, Edit, Handle, Pop, Popped, Refusal, ShardOp, Wish};
@@ -230,6 +231,8 @@ impl Exchange<'_> {
             Ok(Answer::Popped(popped)) => (popped, None),
             other => (Popped::default(), other.err()),
         };
+        let reply_bytes = popped.messages.iter().map(|(_, stored)| stored.len()).sum();
+        let is_full = !crowding::admits(self.desk.replies.sum(), reply_bytes, &self.cx.config);
         let is_behind = self.is_behind();
         let Some(receive) = self.connection.receives.get_mut(&stream) else {
             return self.desk.give_back(self.peer, source.all_of(&popped), self.cx);
@@ -243,13 +246,15 @@ impl Exchange<'_> {
             Some(refusal @ Refusal::Unavailable(_)) => receive.trouble = Some(refusal),
             Some(refusal) => return self.end_receive(stream, refusal.into()),
             None if popped.messages.is_empty() => {}
-            None if is_behind => self.desk.give_back(self.peer, source.all_of(&popped), self.cx),
+            None if is_behind || is_full => {
+                self.desk.give_back(self.peer, source.all_of(&popped), self.cx);
+            }
             None => return self.deliver(stream, source, &popped),
         }
         if receive.tried < usize::MAX {
             self.pop(stream);
         } else if receive.unanswered == 0 {
-            let pause = if receive.trouble.is_some() { LONG_PAUSE } else { SHORT_PAUSE };
+            let pause = if receive.trouble.is_some() || is_full { LONG_PAUSE } else { SHORT_PAUSE };
             self.rest(stream, pause);
         } else if self.cx.now.monotonic < receive.wants.until {
             self.call_off(stream);
@@ -331,6 +336,7 @@ impl Exchange<'_> {
             session.leases.note_given(source, wants.attempt, popped);
         }
         call.responder.reply(out);
+        self.connection.counted = Some(self.desk.replies.share(self.connection.backlog_bytes()));
     }
 
     fn end_receive(&mut self, stream: u32, status: Status) {

@@ -19,6 +19,7 @@ mod pop;
 mod pull;
 mod push;
 mod recall;
+mod relief;
 mod replies;
 mod routes;
 mod send;
@@ -46,6 +47,7 @@ use crate::access::Principal;
 use crate::catalog::BrokerId;
 use crate::config::BROKER_PORT_STEP;
 use crate::context::Context;
+use crate::crowding::Watch;
 use crate::intake::MAX_PAUSE;
 use crate::operation::{Answer, CoordinatorOp, Peer, Push, Refusal, Role, ShardOp};
 use crate::probe::Mark;
@@ -78,6 +80,10 @@ pub(crate) struct Front {
     changed: Vec<ConnectionId>,
     closed: Vec<ConnectionId>,
     sweep_at: Moment,
+    reply_watch: Watch,
+    request_watch: Watch,
+    /// Where in `connections` the next turn at room for replies begins.
+    next_to_repeat: usize,
 }
 
 struct Connection {
@@ -217,7 +223,7 @@ impl Front {
         let id = pending.connection;
         let Some(connection) = self.connections.get_mut(&id) else { return };
         if let (Some(source), Ok(Answer::Popped(popped))) = (pending.pop_source(), &mut result)
-            && connection.is_swamped(cx)
+            && !connection.may_be_sent(popped.messages.iter().map(|(_, it)| it), cx)
         {
             connection.give_back(id, source, popped, &mut self.requests, cx);
         }
@@ -227,6 +233,9 @@ impl Front {
         }
         if connection.must_close {
             return self.close(id, cx);
+        }
+        if connection.awaited_room().is_some() {
+            self.reply_watch.wake(cx.now.monotonic);
         }
         connection.note_change(id, &mut self.changed, cx);
     }
@@ -249,6 +258,7 @@ impl Front {
     /// Serves the connections that can go on, and those that have waited too long.
     pub(crate) fn turn(&mut self, cx: &mut Context) {
         let now = cx.now.monotonic;
+        self.relieve(cx);
         while let Some(id) = self.runnable.pop() {
             if self.connections.get(&id).is_some_and(|connection| connection.stall.is_none()) {
                 self.serve(id, Turn::New, cx);
@@ -284,6 +294,8 @@ impl Front {
             overdue_at(&self.awaiting_sends),
             overdue_at(&self.awaiting_memory),
             sweep_at,
+            self.reply_watch.deadline(),
+            self.request_watch.deadline(),
         ])
     }
 

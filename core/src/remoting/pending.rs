@@ -230,12 +230,9 @@ impl Pending {
                     .text("msgId", &*id)
                     .end()
             }
-            (_, Ok(Answer::Messages(_))) if connection.is_swamped(cx) => {
-                connection.refuse(
-                    head,
-                    &Refusal::Unavailable("the client is not taking its replies".into()),
-                    stopping,
-                );
+            (_, Ok(Answer::Messages(found))) if !connection.may_be_sent(found.iter(), cx) => {
+                let problem = "too many replies wait for clients to read them";
+                connection.refuse(head, &Refusal::Unavailable(problem.into()), stopping);
             }
             (_, Ok(answer)) => connection.reply(head, answer, cx),
         }
@@ -253,5 +250,15 @@ impl Connection {
     /// Whether it is so far behind that replies to requests already taken must carry no messages.
     pub(super) fn is_swamped(&self, cx: &Context) -> bool {
         self.outbox.len() >= 2 * cx.config.sizes.unsent_bytes
+    }
+
+    /// Whether both it and the worker have room for a reply with these messages.
+    pub(super) fn may_be_sent<'a>(
+        &self,
+        messages: impl Iterator<Item = &'a bytes::Bytes>,
+        cx: &Context,
+    ) -> bool {
+        let reply_bytes = messages.map(|message| message.len()).sum();
+        !self.is_swamped(cx) && crate::crowding::admits(cx.unsent_bytes, reply_bytes, &cx.config)
     }
 }

@@ -5,13 +5,13 @@ use std::time::Duration;
 use super::Connection;
 use super::exchange::{Exchange, Handled};
 use super::pending::{Awaits, Requests};
-use crate::ConnectionId;
 use crate::context::Context;
 use crate::operation::{Caller, Found, Pull, Pulled, Refusal, ShardOp, Wish};
 use crate::probe::Mark;
 use crate::store::QueueKey;
 use crate::wire::Head;
 use crate::wire::code::{pull_flag, reply};
+use crate::{ConnectionId, crowding};
 
 /// Pulls that are not held may still be waiting for the disk.
 const MAX_PULLS_OVER_LIMIT: usize = 4096;
@@ -20,10 +20,7 @@ const MAX_MESSAGES: usize = 1024;
 const DEFAULT_BYTES: usize = 1024 * 1024;
 const MAX_BYTES: usize = 4 * 1024 * 1024;
 
-/// How many connections' worth of replies a worker may hold before each gets one at a time.
-const SLOW_READERS_PER_WORKER: usize = 8;
-
-/// A pull whose messages were dropped because its client had not taken the earlier ones.
+/// A pull whose messages were dropped because earlier replies had not been taken.
 #[derive(Debug)]
 pub(super) struct Deferred {
     head: Head,
@@ -108,7 +105,9 @@ impl Connection {
         let Pulled { found, next, offsets } = pulled;
         let (code, messages) = match found {
             // Held pulls wake whether or not their client is reading.
-            Found::Messages(messages) if self.room_for_messages(cx) == 0 => {
+            Found::Messages(messages)
+                if self.room_for_messages(cx) == 0 || !self.may_be_sent(messages.iter(), cx) =>
+            {
                 Mark::PullDeferredForSlowReader.hit();
                 pull.wish.hold = Duration::ZERO;
                 let reply_bytes = messages.iter().map(|message| message.len()).sum();
@@ -126,6 +125,11 @@ impl Connection {
                 .number("maxOffset", offsets.end)
                 .number("suggestWhichBrokerId", 0)
         });
+    }
+
+    /// The size of its next deferred reply, if it has taken all others.
+    pub(super) fn awaited_room(&self) -> Option<usize> {
+        self.deferred.front().filter(|_| self.outbox.len() == 0).map(|next| next.reply_bytes)
     }
 
     /// Asks again for as many deferred pulls as there is room for.
@@ -151,7 +155,7 @@ impl Connection {
     /// How many more bytes of messages may be queued. Any room admits a whole reply.
     fn room_for_messages(&self, cx: &Context) -> usize {
         let per_connection = 2 * cx.config.sizes.unsent_bytes;
-        let is_crowded = cx.unsent_bytes >= SLOW_READERS_PER_WORKER * per_connection;
+        let is_crowded = crowding::is_crowded(cx.unsent_bytes, &cx.config);
         if is_crowded { 1 } else { per_connection }.saturating_sub(self.outbox.len())
     }
 }
