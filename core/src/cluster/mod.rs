@@ -33,6 +33,8 @@ use self::sets::SetRoutes;
 pub(crate) use self::survey::take as survey;
 pub(crate) use self::view::{ReplicaReport, View};
 use self::wire::Frame;
+#[cfg(feature = "fuzzing")]
+pub(crate) use self::wire::fuzzing;
 use crate::context::Context;
 use crate::coordinator::DisputeNews;
 use crate::mail::{FIRST_WORKER, Letter};

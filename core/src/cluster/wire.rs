@@ -182,6 +182,27 @@ fn fill(buffer: &mut Vec<u8>, len: usize, input: &mut Bytes) -> bool {
     buffer.len() >= len
 }
 
+#[cfg(feature = "fuzzing")]
+pub(crate) mod fuzzing {
+    use super::*;
+
+    /// Each frame that `stream` has before any fault, written anew, when it comes in reads of `cut`.
+    pub(crate) fn reframe(stream: &[u8], cut: usize, is_trusted: bool) -> Vec<u8> {
+        let (mut reader, mut writer) = (Reader::new(true), Writer::default());
+        writer.put_preamble();
+        'reads: for mut read in stream.chunks(cut).map(Bytes::copy_from_slice) {
+            loop {
+                match reader.next(&mut read, is_trusted) {
+                    Ok(Some((frame, body))) => writer.put(&frame, vec![body]),
+                    Ok(None) => break,
+                    Err(_) => break 'reads,
+                }
+            }
+        }
+        writer.take().unwrap_or_default().concat()
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

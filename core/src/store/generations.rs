@@ -72,7 +72,9 @@ impl Generations {
                 return Err(Fatal::NewerFormat { file, found, known: FORMAT_VERSION });
             }
             let whole = bytes.slice(..envelope::HEADER_BYTES + payload.len());
-            intact.push((payload.get_u64(), file, payload, whole));
+            if let Ok(generation) = payload.try_get_u64() {
+                intact.push((generation, file, payload, whole));
+            }
         }
         let alone = intact.len() == 1;
         let Some((newest, file, packed, whole)) = intact.into_iter().max_by_key(|copy| copy.0)

@@ -143,6 +143,14 @@ impl Home {
     }
 }
 
+/// Reads `packed` as the payload of each file that has generations.
+#[cfg(feature = "fuzzing")]
+pub(crate) fn is_any_payload<S: serde::de::DeserializeOwned>(packed: &[u8]) -> bool {
+    rmp_serde::from_slice::<Identity>(packed).is_ok()
+        | rmp_serde::from_slice::<vote::Vote>(packed).is_ok()
+        | rmp_serde::from_slice::<Option<(archive::Checkpoint, S)>>(packed).is_ok()
+}
+
 /// Encodes state as MessagePack. Structs are arrays, so a field may only be added at the end, with
 /// a default; enum variants go by name.
 pub(crate) fn pack(value: &impl Serialize) -> Vec<u8> {

@@ -31,6 +31,7 @@ fn an_ordered_pop_passes_no_message_whose_acknowledgement_was_dropped() {
     let ack = rig.ask(calls::Popped { group: "G", queue: &queue, handle }.ack());
     let overtaken = rig.ask(pop("b"));
     rig.disk_steps = usize::MAX;
+    rig.run();
     rig.wait(Duration::from_secs(5));
     assert!(rig.reply_to(ack).unwrap().success().is_err());
     assert_eq!(rig.reply_to(overtaken).unwrap().popped().unwrap().len(), 0);

@@ -13,7 +13,9 @@ use gantry_core::disk::{DiskOp, DiskTicket};
 use gantry_core::wire::body::{MessageQueue, Subscription};
 use gantry_core::wire::code::request;
 use gantry_core::wire::{Frame, FrameWriter, Head, Record, frame_len};
-use gantry_core::{Config, ConnectionId, Input, Moment, Now, Output, Service, Worker, WorkerId};
+use gantry_core::{
+    Config, ConnectionId, Fatal, Input, Moment, Now, Output, Service, Worker, WorkerId,
+};
 
 use crate::disk::Disk;
 
@@ -70,6 +72,11 @@ pub(crate) struct Rig {
     pub(crate) meter: Meter,
     /// The sum of what the meter said, which leaves out the rig's own work and the disk's.
     pub(crate) cost: u64,
+    /// Whether the worker may fail, and the reason if it has.
+    pub(crate) may_fail: bool,
+    pub(crate) failure: Option<Fatal>,
+    /// What has come for each connection that the test works by itself. A closed one is gone.
+    pub(crate) guests: BTreeMap<ConnectionId, BytesMut>,
     config: Arc<Config>,
     pub(crate) now: Now,
     worker: Worker,
@@ -99,6 +106,9 @@ impl Rig {
                 0
             },
             cost: 0,
+            may_fail: false,
+            failure: None,
+            guests: BTreeMap::new(),
             worker: Worker::new(config.clone(), WorkerId(0), 1, now),
             config,
             now,
@@ -116,6 +126,7 @@ impl Rig {
     pub(crate) fn cut_power(&mut self, down: Duration, disk_steps: usize) {
         self.disk.cut_power();
         self.stalled.clear();
+        self.guests.clear();
         self.now.wall_ms += down.as_millis() as i64;
         (self.worker, self.disk_steps) =
             (Worker::new(self.config.clone(), WorkerId(0), 2, self.now), disk_steps);
@@ -162,7 +173,7 @@ impl Rig {
     pub(crate) fn ask_as_another(&mut self, call: impl Call) -> i32 {
         let mut rest = self.frames([call]);
         let (connection, bytes) = (ConnectionId(1 + self.last_opaque as u64), rest.split_to(100));
-        self.connect(connection);
+        self.connect(connection, Service::Broker);
         self.unread.insert(connection, rest);
         self.is_paused = false;
         self.handle(Input::Received { connection, bytes });
@@ -172,6 +183,15 @@ impl Rig {
             self.run();
         }
         self.last_opaque
+    }
+
+    /// Opens a connection of the test's own, which gets all its bytes in [`guests`](Self::guests).
+    pub(crate) fn admit(&mut self, service: Service) -> ConnectionId {
+        self.last_opaque += 1;
+        let connection = ConnectionId(1 + self.last_opaque as u64);
+        self.guests.insert(connection, BytesMut::new());
+        self.connect(connection, service);
+        connection
     }
 
     pub(crate) fn reply_to(&mut self, opaque: i32) -> Option<Reply> {
@@ -251,8 +271,8 @@ impl Rig {
         bytes.freeze()
     }
 
-    fn connect(&mut self, connection: ConnectionId) {
-        let (service, address) = (Service::Broker, "127.0.0.1:10911".parse().unwrap());
+    fn connect(&mut self, connection: ConnectionId, service: Service) {
+        let address = "127.0.0.1:10911".parse().unwrap();
         self.handle(Input::Connected { connection, service, local: address, peer: address });
     }
 
@@ -263,7 +283,7 @@ impl Rig {
         }
     }
 
-    fn handle(&mut self, input: Input) {
+    pub(crate) fn handle(&mut self, input: Input) {
         self.metered(|worker, now| worker.handle(now, input));
     }
 
@@ -278,11 +298,14 @@ impl Rig {
     fn carry_out(&mut self, output: Output) {
         match output {
             Output::Disk { ticket, op } => self.stalled.push_back((ticket, op)),
-            Output::Ready(_) => self.connect(CONNECTION),
+            Output::Ready(_) => self.connect(CONNECTION, Service::Broker),
             Output::Send { connection, chunks } => {
                 let bytes = chunks.concat();
                 drop(chunks);
                 self.handle(Input::Sent { connection, len: bytes.len() });
+                if let Some(received) = self.guests.get_mut(&connection) {
+                    return received.extend_from_slice(&bytes);
+                }
                 self.received.extend_from_slice(&bytes);
                 while let Some(len) = frame_len(&self.received).unwrap() {
                     let frame = self.received.split_to(len).freeze();
@@ -295,6 +318,9 @@ impl Rig {
                 self.is_paused = false;
                 self.read_rest(connection);
             }
+            Output::Close(connection) if self.guests.remove(&connection).is_some() => {}
+            Output::Stopped(Err(failure)) if self.may_fail => self.failure = Some(failure),
+            Output::Close(_) if self.may_fail => {}
             Output::Operator { .. }
             | Output::Close(_)
             | Output::Dial { .. }
