@@ -60,6 +60,12 @@ pub(crate) struct Settings {
     #[arg(long, help_heading = NETWORK, value_name = "HOST[:PORT]")]
     advertise: Option<Endpoint>,
 
+    /// Refuse to start without --advertise. The container image sets this
+    #[arg(long, help_heading = NETWORK)]
+    #[arg(value_name = "BOOL", default_value = "false", default_missing_value = "true")]
+    #[arg(action = ArgAction::Set, num_args = 0..=1, value_parser = BoolishValueParser::new())]
+    require_advertise: bool,
+
     /// The name server's port, or 0 for any free one
     #[arg(long, help_heading = NETWORK)]
     #[arg(value_name = "PORT", default_value = "9876")]
@@ -275,6 +281,12 @@ impl Settings {
                 || self.advertise.is_some()
                 || !self.listen.is_unspecified(),
             "--register-with needs --advertise, the address on which clients reach this machine"
+        );
+        ensure!(
+            self.advertise.is_some() || !self.require_advertise,
+            "a container cannot know the address on which clients reach it; give that as \
+             --advertise HOST or GANTRY_ADVERTISE, along with --admin-secret-file FILE to ask \
+             clients for credentials, or --allow-anonymous if the network is trusted"
         );
         let advertise = self.advertise.as_ref().map(|endpoint| endpoint.resolve(self.broker_port));
         let access = self.security.access(self.listen)?;

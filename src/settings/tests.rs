@@ -96,6 +96,19 @@ fn listening_beyond_loopback_must_be_allowed() {
 }
 
 #[test]
+fn the_image_needs_an_address_and_a_word_on_access() {
+    let image = "GANTRY_LISTEN=0.0.0.0 GANTRY_REQUIRE_ADVERTISE=true";
+    for (flags, lacking) in [
+        ("", "--advertise HOST"),
+        ("--allow-anonymous", "--advertise HOST"),
+        ("--advertise 192.0.2.1", "--admin-secret-file FILE"),
+    ] {
+        assert!(config(&format!("{image} {flags}")).unwrap_err().contains(lacking));
+    }
+    config(&format!("{image} --advertise 192.0.2.1 --allow-anonymous")).unwrap();
+}
+
+#[test]
 fn an_advertised_address_takes_the_brokers_port_unless_it_has_one() {
     let advertised = |text| {
         let public = config(&format!("--broker-port 7000 --advertise {text}"))?.advertise.unwrap();
