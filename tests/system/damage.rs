@@ -3,13 +3,15 @@
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Duration;
 
+use gantry_core::client::calls;
 use gantry_core::disk::{BLOCK_BYTES, FileKind};
 use gantry_core::wire::code::reply;
 use rustix::process::Signal;
 
-use crate::harness::{Server, assert_refused, on_every_engine, queue};
+use crate::harness::{Engine, Server, assert_refused, on_every_engine, queue, wait_for};
 
 #[test]
 fn a_torn_tail_is_cut_and_set_aside() {
@@ -87,6 +89,85 @@ fn lost_and_damaged_indexes_are_rebuilt() {
 
     server.start();
     assert!(server.client().read(&queue("orders", 0), 0) == bodies);
+}
+
+#[test]
+fn a_flipped_bit_or_a_lost_file_of_any_kind_is_overcome_or_named() {
+    let (mut whole, orders) = (Server::on(Engine::TOKIO_URING, 1), queue("orders", 0));
+    let bodies = fill_with_every_kind(&mut whole);
+    for kind in KINDS {
+        let is_primary = matches!(kind, FileKind::Log | FileKind::Kept);
+        let in_a_body =
+            |path: &Path| memchr::memmem::find(&fs::read(path).unwrap(), b"message number");
+        let mut files = whole.files(kind);
+        files.retain(|path| !is_primary || in_a_body(path).is_some());
+        let mut ends =
+            [files.first(), files.last()].map(|it| it.expect("each kind is there")).to_vec();
+        ends.dedup();
+        for (file, is_deleted) in ends.into_iter().flat_map(|file| [(file, false), (file, true)]) {
+            println!("{}, deleted: {is_deleted}", name(file));
+            let mut server = Server::on(Engine::TOKIO_URING, 1);
+            let copied =
+                Command::new("cp").arg("-a").args([whole.data_dir(), server.data_dir()]).status();
+            assert!(copied.unwrap().success());
+            let path = server.data_dir().join(name(file));
+            match is_deleted {
+                true => fs::remove_file(&path).unwrap(),
+                false => flip(&path, in_a_body(&path).filter(|_| is_primary).unwrap_or(20) as u64),
+            }
+            if server.try_start().is_err() {
+                assert!(is_primary && server.log().contains(name(file)));
+                continue;
+            }
+            let (mut client, mut refusals) = (server.client(), 0);
+            for (offset, body) in (0..).zip(&bodies) {
+                match client.page(&orders, offset, Duration::ZERO).unwrap() {
+                    Ok(page) => assert!(page[0] == *body),
+                    refusal => {
+                        assert_refused(refusal, reply::SYSTEM_ERROR, name(file));
+                        refusals += 1;
+                    }
+                }
+            }
+            assert_eq!(refusals > 0, is_primary);
+            assert_eq!(client.send(&orders, b"next"), Ok(bodies.len() as u64));
+        }
+    }
+}
+
+const KINDS: [FileKind; 9] = {
+    use FileKind::*;
+    [Identity, Vote, Checkpoint, Log, Kept, Index, Spare, Reserve, Torn]
+};
+
+/// Like [`fill`], with a compacted segment before a sealed one, and ending with a clean stop.
+fn fill_with_every_kind(server: &mut Server) -> Vec<Vec<u8>> {
+    let mut bodies = fill(server, 3, 100);
+    let mut client = server.client();
+    let brief =
+        calls::with_fields(calls::put_topic("brief", 1), [("attributes", "+retention.time=1s")]);
+    client.call(brief).success().unwrap();
+    wait_for("a compaction", || {
+        client.send(&queue("brief", 0), &[1; 1000]).unwrap();
+        server.files(FileKind::Kept).pop()
+    });
+    // Without that topic, segments no longer end by age.
+    client.call(calls::delete_topic("brief")).success().unwrap();
+    while find(server, b"message number 00003")
+        .is_none_or(|(path, _)| server.files(FileKind::Log).last() == Some(&path))
+    {
+        let mut body = format!("message number {:05}", bodies.len()).into_bytes();
+        body.resize(256 * 1024, b'.');
+        client.send(&queue("orders", 0), &body).unwrap();
+        bodies.push(body);
+    }
+    assert!(server.stop(Signal::TERM).success());
+    // These two hold nothing that a broker reads.
+    for kind in ["torn", "spare"] {
+        fs::write(server.data_dir().join(format!("000-0000000000000000.{kind}")), vec![7; 1 << 20])
+            .unwrap();
+    }
+    bodies
 }
 
 /// Checks that the broker neither starts nor changes the damaged file, so that a repair can work.

@@ -47,8 +47,7 @@ fn the_budget_holds_and_a_larger_one_makes_room() {
     assert!(stored * BODY_BYTES as u64 > BUDGET_BYTES / 2, "it took only {stored} messages");
     assert_consumers_go_on(&mut client, stored);
     server.kill();
-    let files = fs::read_dir(server.data_dir()).unwrap();
-    let used: u64 = files.map(|file| file.unwrap().metadata().unwrap().len()).sum();
+    let used = server.stored_bytes();
     assert!(used <= BUDGET_BYTES, "the store has {used} bytes");
 
     server.start();

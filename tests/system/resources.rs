@@ -7,7 +7,7 @@ use std::time::Duration;
 use gantry_core::client::calls;
 
 use crate::harness::client::{pull, subscription};
-use crate::harness::{PATIENCE, Server, on_every_engine, queue, wait_for};
+use crate::harness::{PATIENCE, Server, on_every_engine, queue, status_number, wait_for};
 
 const MIB: u64 = 1 << 20;
 
@@ -27,7 +27,7 @@ fn an_idle_broker_is_small_and_asleep() {
     assert_asleep(&servers);
     for server in &servers {
         // Pages of the program's file are left out: a debug build's say nothing of a release.
-        let bytes = memory_bytes(server, "RssAnon");
+        let bytes = server.memory_bytes("RssAnon");
         assert!(bytes < 24 * MIB, "{bytes} bytes with {:?}", server.flags);
     }
 }
@@ -46,7 +46,7 @@ fn a_client_that_never_reads_costs_bounded_memory_and_holds_up_nobody() {
             assert_eq!(bystander.send(&orders, b"meanwhile"), Ok(offset));
             sleep(Duration::from_millis(20));
         }
-        let peak = memory_bytes(&server, "VmHWM");
+        let peak = server.memory_bytes("VmHWM");
         assert!(peak < 150 * MIB, "{peak} bytes for 300 MiB of unread replies");
 
         for _ in 0..300 {
@@ -94,14 +94,5 @@ fn activity(server: &Server) -> u64 {
     let statuses =
         threads.filter_map(|task| fs::read_to_string(task.ok()?.path().join("status")).ok());
     let switches = ["voluntary_ctxt_switches", "nonvoluntary_ctxt_switches"];
-    statuses.flat_map(|status| switches.map(|name| number(&status, name))).sum()
-}
-
-fn memory_bytes(server: &Server, name: &str) -> u64 {
-    1024 * number(&fs::read_to_string(server.proc_dir().join("status")).unwrap(), name)
-}
-
-fn number(status: &str, name: &str) -> u64 {
-    let value = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
-    value.unwrap().trim_end_matches("kB").trim().parse().unwrap()
+    statuses.flat_map(|status| switches.map(|name| status_number(&status, name))).sum()
 }

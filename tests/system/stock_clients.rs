@@ -159,10 +159,7 @@ impl Client {
 pub(crate) fn start_with_old_topic(mut server: Server) -> Server {
     let is_gantry = server.product() == "gantry";
     if is_gantry {
-        // The faketime command itself would stand between us and the broker's process.
-        let preload = "LD_PRELOAD=/usr/$LIB/faketime/libfaketimeMT.so.1";
-        let in_the_past = ["env", preload, "FAKETIME=-2h", "FAKETIME_DONT_FAKE_MONOTONIC=1"];
-        server.wrapper = in_the_past.map(String::from).into();
+        server.wrapper = crate::hosts::faking_time(&["FAKETIME=-2h"]);
     }
     server.start();
     let mut client = server.client();

@@ -11,21 +11,21 @@ use gantry_core::grpc::{Client, Reply};
 
 use crate::harness::PATIENCE;
 
-pub(super) const GROUP: &str = "tests";
+pub(crate) const GROUP: &str = "tests";
 
-pub(super) struct Bare {
-    pub(super) client: Client,
+pub(crate) struct Bare {
+    pub(crate) client: Client,
     socket: TcpStream,
     /// By stream.
     ended: BTreeMap<u32, Reply>,
 }
 
 impl Bare {
-    pub(super) fn connect(address: SocketAddr) -> Self {
+    pub(crate) fn connect(address: SocketAddr) -> Self {
         Self::with_window(address, 1 << 20)
     }
 
-    pub(super) fn with_window(address: SocketAddr, window_bytes: u32) -> Self {
+    pub(crate) fn with_window(address: SocketAddr, window_bytes: u32) -> Self {
         let socket = TcpStream::connect(address).unwrap();
         socket.set_nodelay(true).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
@@ -35,7 +35,7 @@ impl Bare {
 
     /// The one message of a call's reply.
     #[track_caller]
-    pub(super) fn call<T: prost::Message + Default>(
+    pub(crate) fn call<T: prost::Message + Default>(
         &mut self,
         rpc: Rpc,
         request: &impl prost::Message,
@@ -45,26 +45,26 @@ impl Bare {
     }
 
     #[track_caller]
-    pub(super) fn status(&mut self, rpc: Rpc, request: &impl prost::Message) -> Status {
+    pub(crate) fn status(&mut self, rpc: Rpc, request: &impl prost::Message) -> Status {
         let stream = self.post(rpc, request);
         self.status_of(stream)
     }
 
     #[track_caller]
-    pub(super) fn status_of(&mut self, stream: u32) -> Status {
+    pub(crate) fn status_of(&mut self, stream: u32) -> Status {
         let first = self.reply(stream).messages.into_iter().next().expect("a reply with a message");
         <StatusReply as prost::Message>::decode(first).unwrap().status
     }
 
     /// Starts a call, and returns its stream.
-    pub(super) fn post(&mut self, rpc: Rpc, request: &impl prost::Message) -> u32 {
+    pub(crate) fn post(&mut self, rpc: Rpc, request: &impl prost::Message) -> u32 {
         let stream = self.client.call(rpc, request).unwrap();
         self.flush();
         stream
     }
 
     #[track_caller]
-    pub(super) fn reply(&mut self, stream: u32) -> Reply {
+    pub(crate) fn reply(&mut self, stream: u32) -> Reply {
         loop {
             match self.ended.remove(&stream) {
                 Some(reply) => return reply,
@@ -75,7 +75,7 @@ impl Bare {
 
     /// The next message of a call, whether or not that ends it.
     #[track_caller]
-    pub(super) fn next_message(&mut self, stream: u32) -> Bytes {
+    pub(crate) fn next_message(&mut self, stream: u32) -> Bytes {
         loop {
             if self.ended.contains_key(&stream) {
                 return self.reply(stream).messages.remove(0);
@@ -88,13 +88,13 @@ impl Bare {
     }
 
     /// Returns once the broker has taken all that was sent before.
-    pub(super) fn sync(&mut self) {
+    pub(crate) fn sync(&mut self) {
         let stream = self.client.open("NoSuchCall").unwrap();
         assert_eq!(self.reply(stream).grpc_status, Some(12));
     }
 
     #[track_caller]
-    pub(super) fn send(&mut self, message: Message) -> SendResult {
+    pub(crate) fn send(&mut self, message: Message) -> SendResult {
         let mut reply: SendReply =
             self.call(Rpc::SendMessage, &SendRequest { messages: vec![message] });
         assert_eq!(reply.status.code, code::OK, "{:?}", reply.status);
@@ -102,13 +102,13 @@ impl Bare {
     }
 
     #[track_caller]
-    pub(super) fn receive(&mut self, request: &ReceiveRequest) -> Vec<Message> {
+    pub(crate) fn receive(&mut self, request: &ReceiveRequest) -> Vec<Message> {
         let stream = self.post(Rpc::ReceiveMessage, request);
         self.received(stream)
     }
 
     #[track_caller]
-    pub(super) fn received(&mut self, stream: u32) -> Vec<Message> {
+    pub(crate) fn received(&mut self, stream: u32) -> Vec<Message> {
         let replies = self.reply(stream).decode::<ReceiveReply>().unwrap();
         let status = replies[0].status.clone().unwrap();
         let messages: Vec<_> = replies.into_iter().filter_map(|reply| reply.message).collect();
@@ -117,7 +117,7 @@ impl Bare {
         messages
     }
 
-    pub(super) fn flush(&mut self) {
+    pub(crate) fn flush(&mut self) {
         if let Some(bytes) = self.client.take_output() {
             self.socket.write_all(&bytes).unwrap();
         }
@@ -125,7 +125,7 @@ impl Bare {
 
     /// Waits for the broker to send anything.
     #[track_caller]
-    pub(super) fn read(&mut self) {
+    pub(crate) fn read(&mut self) {
         self.flush();
         let mut buffer = vec![0; 64 * 1024];
         let len = self.socket.read(&mut buffer).expect("the broker does not answer");
@@ -135,18 +135,18 @@ impl Bare {
     }
 }
 
-pub(super) fn message(topic: &str, body: impl Into<Bytes>) -> Message {
+pub(crate) fn message(topic: &str, body: impl Into<Bytes>) -> Message {
     let system_properties = SystemProperties { message_id: "id".into(), ..Default::default() };
     Message { topic: topic.into(), system_properties, body: body.into(), ..Default::default() }
 }
 
-pub(super) fn in_group(group: &str, mut message: Message) -> Message {
+pub(crate) fn in_group(group: &str, mut message: Message) -> Message {
     message.system_properties.message_group = Some(group.into());
     message
 }
 
 /// A simple consumer's, which does not wait.
-pub(super) fn receive(topic: &str) -> ReceiveRequest {
+pub(crate) fn receive(topic: &str) -> ReceiveRequest {
     ReceiveRequest {
         group: GROUP.into(),
         message_queue: MessageQueue { topic: topic.into(), ..Default::default() },
@@ -157,20 +157,20 @@ pub(super) fn receive(topic: &str) -> ReceiveRequest {
     }
 }
 
-pub(super) fn waiting(request: ReceiveRequest) -> ReceiveRequest {
+pub(crate) fn waiting(request: ReceiveRequest) -> ReceiveRequest {
     ReceiveRequest { long_polling_timeout: Some((PATIENCE / 2).into()), ..request }
 }
 
-pub(super) fn handle(message: &Message) -> String {
+pub(crate) fn handle(message: &Message) -> String {
     message.system_properties.receipt_handle.clone().unwrap()
 }
 
-pub(super) fn ack(message: &Message) -> AckRequest {
+pub(crate) fn ack(message: &Message) -> AckRequest {
     let entry = AckEntry { receipt_handle: handle(message), ..Default::default() };
     AckRequest { group: GROUP.into(), topic: message.topic.clone(), entries: vec![entry] }
 }
 
-pub(super) fn change(message: &Message, invisible: Duration) -> ChangeInvisibleRequest {
+pub(crate) fn change(message: &Message, invisible: Duration) -> ChangeInvisibleRequest {
     ChangeInvisibleRequest {
         group: GROUP.into(),
         topic: message.topic.clone(),
@@ -181,13 +181,13 @@ pub(super) fn change(message: &Message, invisible: Duration) -> ChangeInvisibleR
 }
 
 /// Each message's body and delivery attempt.
-pub(super) fn deliveries(messages: &[Message]) -> Vec<(&str, i32)> {
+pub(crate) fn deliveries(messages: &[Message]) -> Vec<(&str, i32)> {
     let attempt = |message: &Message| message.system_properties.delivery_attempt.unwrap();
     messages.iter().map(|it| (str::from_utf8(&it.body).unwrap(), attempt(it))).collect()
 }
 
 #[track_caller]
-pub(super) fn assert_status(status: Status, code: i32, cause: &str) {
+pub(crate) fn assert_status(status: Status, code: i32, cause: &str) {
     assert!(
         status.code == code && status.message.contains(cause),
         "expected {code} {cause:?}, got {status:?}"

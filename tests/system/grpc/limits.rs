@@ -14,9 +14,7 @@ use crate::harness::{PATIENCE, Server};
 const MIB: usize = 1 << 20;
 
 fn peak_memory_mib(server: &Server) -> usize {
-    let status = std::fs::read_to_string(server.proc_dir().join("status")).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    line.trim_end_matches("kB").trim().parse::<usize>().unwrap() / 1024
+    server.memory_bytes("VmHWM") as usize / MIB
 }
 
 /// The start of a request that says it has `len` bytes.

@@ -2,7 +2,7 @@
 
 mod access;
 mod agent;
-mod bare;
+pub(crate) mod bare;
 mod clients;
 mod limits;
 mod protocol;

@@ -1,5 +1,6 @@
 //! What the tests share: brokers as child processes, and a small client.
 
+mod cap;
 pub(crate) mod client;
 pub(crate) mod network;
 mod ports;
@@ -10,6 +11,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+pub(crate) use cap::Capped;
 pub(crate) use client::{Client, GROUP, assert_refused, queue};
 pub(crate) use ports::Ports;
 pub(crate) use server::{Engine, Server};
@@ -20,6 +22,17 @@ pub(crate) const PATIENCE: Duration = Duration::from_secs(90);
 /// The root of the repository.
 pub(crate) fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+/// The binary under test. `GANTRY_BIN` names another, such as a release build for figures.
+pub(crate) fn gantry() -> String {
+    std::env::var("GANTRY_BIN").unwrap_or(env!("CARGO_BIN_EXE_gantry").into())
+}
+
+/// A number in a `status` file of `/proc`.
+pub(crate) fn status_number(status: &str, name: &str) -> u64 {
+    let value = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+    value.unwrap().trim_end_matches("kB").trim().parse().unwrap()
 }
 
 /// A directory on a real disk. The system's temporary one may be a tmpfs, without direct I/O.

@@ -160,6 +160,19 @@ impl Server {
         format!("/proc/{}", self.pid().as_raw_pid()).into()
     }
 
+    /// One of the sizes in its `/proc/PID/status`, such as `VmHWM`.
+    pub(crate) fn memory_bytes(&self, name: &str) -> u64 {
+        1024 * super::status_number(
+            &fs::read_to_string(self.proc_dir().join("status")).unwrap(),
+            name,
+        )
+    }
+
+    pub(crate) fn stored_bytes(&self) -> u64 {
+        let files = fs::read_dir(self.data_dir()).unwrap();
+        files.filter_map(|file| Some(file.ok()?.metadata().ok()?.len())).sum()
+    }
+
     pub(crate) fn data_dir(&self) -> PathBuf {
         self.home.path().join("data")
     }
@@ -203,7 +216,8 @@ impl Server {
             command.args(&self.flags);
             return command;
         }
-        let gantry = [env!("CARGO_BIN_EXE_gantry"), "serve", "--data-dir"];
+        let program = super::gantry();
+        let gantry = [&program, "serve", "--data-dir"];
         let mut words = self.wrapper.iter().map(String::as_str).chain(gantry);
         let mut command = Command::new(words.next().unwrap());
         command.args(words).arg(self.data_dir()).args(ports).args(&self.flags);
