@@ -327,8 +327,13 @@ impl Recovery {
                     if replay.tip.position < durable && !overlooked {
                         Mark::DamageStopsStart.hit();
                         let at = replay.tip.position - base;
-                        let problem =
+                        let mut problem =
                             format!("is changed or cut short at byte {at}, which had been synced");
+                        // Nothing says where the last segments begin but their own names.
+                        if replay.torn.is_none() && at > 0 {
+                            let following = self.segment(replay.tip.position);
+                            problem += &format!(", or {following} is missing");
+                        }
                         return Err(Fatal::Damaged { file: self.segment(base), problem });
                     }
                     let Some(next) = next else { break };
