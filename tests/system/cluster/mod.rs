@@ -6,6 +6,7 @@ mod ledger;
 mod members;
 mod nodes;
 mod refusals;
+mod released;
 mod repair;
 mod rounds;
 mod stalls;
