@@ -28,6 +28,7 @@ fn memory_descriptors_and_disk_stay_flat() {
     for minute in 1..=minutes {
         let (start, mut peak) = (Instant::now(), [0; 3]);
         while start.elapsed() < Duration::from_secs(60) {
+            let began = Instant::now();
             round += 1;
             produce(&mut client, round);
             consume(&mut client, &mut offsets);
@@ -42,10 +43,8 @@ fn memory_descriptors_and_disk_stay_flat() {
                     [server.memory_bytes("RssAnon"), descriptors as u64, server.stored_bytes()];
                 peak = std::array::from_fn(|at| now[at].max(peak[at]));
             }
-            std::thread::sleep(
-                (Duration::from_millis(20) * round)
-                    .saturating_sub(start.elapsed() + Duration::from_secs(60) * (minute - 1)),
-            );
+            // With no catching up after a slow stretch, which would show as growth.
+            std::thread::sleep(Duration::from_millis(20).saturating_sub(began.elapsed()));
         }
         announce(&format!("minute {minute}: round {round}, memory, descriptors and disk {peak:?}"));
         peaks.push(peak);

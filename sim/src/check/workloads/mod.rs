@@ -105,6 +105,10 @@ impl Workloads {
         link: LinkId,
         mut bytes: Bytes,
     ) -> Verdict {
+        // What is said on one connection may be about another that has been swamped all along.
+        for line in self.lines.values().filter(|line| line.unsent_bytes >= self.swamped_bytes) {
+            self.books[line.book].upsets += 1;
+        }
         let Some(line) = self.lines.get_mut(&link) else { return Ok(()) };
         let at = At { now, link, client: line.client, model, weather: &self.weather };
         let book = &mut self.books[line.book];
