@@ -176,9 +176,15 @@ fn a_hundred_thousand_topics_with_a_message_each() {
 fn a_backlog_of_forty_times_the_cap() {
     Capped::start().endure(|server| {
         let name_server = server.ports.name_server.to_string();
-        let limits = ["--max-bytes=10500MB", "--duration=20min", "--warm-up=1ms", "--json"];
-        let run = Command::new(gantry()).args(["bench", "-n", &name_server]).args(limits).output();
-        assert!(run.unwrap().status.success() && server.stored_bytes() > 10_240_000_000);
+        let limits = ["--max-bytes=10500MB", "--duration=20min", "--warm-up=1ms"];
+        let mut bench = Command::new(gantry());
+        let mut bench = bench.args(["bench", "-n", &name_server]).args(limits).spawn().unwrap();
+        let mut most = 0;
+        while bench.try_wait().unwrap().is_none() {
+            most = server.stored_bytes().max(most);
+            sleep(Duration::from_secs(1));
+        }
+        assert!(bench.wait().unwrap().success() && most > 10_240_000_000, "{most} bytes");
     });
 }
 

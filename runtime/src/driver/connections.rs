@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 use std::mem;
 use std::net::{SocketAddr, TcpStream};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Instant;
@@ -32,6 +33,9 @@ const HANDSHAKE_COST_BYTES: usize = 32 * 1024;
 /// `IOV_MAX` on Linux and macOS.
 const SLICES_PER_WRITE: usize = 1024;
 
+/// So many full sockets are ordinary, and not worth a copy of what waits for them.
+const FULL_SOCKETS_WITHOUT_COPIES: usize = 4;
+
 pub(super) struct Connections<S> {
     open: Map<ConnectionId, Connection<S>>,
     /// Connections that may have bytes to read, in the order in which they get their share.
@@ -43,6 +47,8 @@ pub(super) struct Connections<S> {
     next_id: u64,
     tls: Tls,
     handshakes: Handshakes,
+    /// Each connection whose socket is full holds one of these.
+    full: Rc<()>,
 }
 
 struct Connection<S> {
@@ -51,6 +57,8 @@ struct Connection<S> {
     /// Rings the worker's bell with this connection's id.
     waker: Waker,
     unsent: VecDeque<Bytes>,
+    /// While its socket is full: its part in that count, and how much was last copied.
+    full: Option<(Rc<()>, usize)>,
     paused: bool,
     /// Whether it is in [`Connections::readable`].
     queued: bool,
@@ -68,6 +76,7 @@ impl<S: Socket> Connections<S> {
             next_id: 0,
             tls,
             handshakes: Handshakes::default(),
+            full: Rc::default(),
         }
     }
 
@@ -93,6 +102,7 @@ impl<S: Socket> Connections<S> {
             peer,
             waker: self.bell.waker(Some(id.0)),
             unsent: VecDeque::new(),
+            full: None,
             paused: false,
             queued: true,
             _seat: seat,
@@ -220,9 +230,15 @@ impl<S: Socket> Connections<S> {
         for id in writable.drain(..) {
             let Some(connection) = self.open.get_mut(&id) else { continue };
             let mut len = 0;
-            if let Poll::Ready(Err(_)) = connection.poll_flush(&mut len) {
-                self.disconnect(id, inputs);
-            } else if len > 0 {
+            match connection.poll_flush(&mut len) {
+                Poll::Ready(Ok(())) => connection.full = None,
+                Poll::Pending => connection.note_full(&self.full),
+                Poll::Ready(Err(_)) => {
+                    self.disconnect(id, inputs);
+                    continue;
+                }
+            }
+            if len > 0 {
                 inputs.push(Input::Sent { connection: id, len });
             }
         }
@@ -237,6 +253,19 @@ impl<S: Socket> Connections<S> {
 }
 
 impl<S: Socket> Connection<S> {
+    /// The core counts the bytes that are left, but they keep all of their buffers in memory. In a
+    /// crowd they are moved to one that fits, and again whenever half of that has gone.
+    fn note_full(&mut self, full: &Rc<()>) {
+        let (_, copied) = self.full.get_or_insert_with(|| (full.clone(), usize::MAX));
+        if Rc::strong_count(full) - 1 > FULL_SOCKETS_WITHOUT_COPIES {
+            let left: usize = self.unsent.iter().map(Bytes::len).sum();
+            if left < *copied / 2 {
+                *copied = left;
+                self.unsent = [self.unsent.make_contiguous().concat().into()].into();
+            }
+        }
+    }
+
     /// Writes what is waiting, and adds what the socket took to `sent`.
     fn poll_flush(&mut self, sent: &mut usize) -> Poll<io::Result<()>> {
         let mut cx = Context::from_waker(&self.waker);
