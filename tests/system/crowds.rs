@@ -176,7 +176,7 @@ fn a_hundred_thousand_topics_with_a_message_each() {
 fn a_backlog_of_forty_times_the_cap() {
     Capped::start().endure(|server| {
         let name_server = server.ports.name_server.to_string();
-        let limits = ["--max-bytes=10500MB", "--duration=20min", "--warm-up=1ms"];
+        let limits = ["--max-bytes=11GB", "--duration=20min", "--warm-up=1ms"];
         let mut bench = Command::new(gantry());
         let mut bench = bench.args(["bench", "-n", &name_server]).args(limits).spawn().unwrap();
         let mut most = 0;
