@@ -91,6 +91,7 @@ pub(crate) enum Start {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
+#[cfg_attr(test, derive(strum::VariantNames))]
 pub(crate) enum Change {
     PutTopic(Arc<Topic>),
     DeleteTopic(TopicId),

@@ -29,6 +29,7 @@ const MIN_REMEMBERED_MS: i64 = 30_000;
 
 /// All times are on the shard's clock.
 #[derive(Debug, Clone, Serialize, Deserialize)]
+#[cfg_attr(test, derive(strum::VariantNames))]
 pub(super) enum Posting {
     HalfStored(u64, Half),
     /// A producer was asked. There is no next time once the checks have run out.

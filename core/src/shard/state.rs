@@ -13,6 +13,7 @@ use crate::{Map, Set};
 
 /// Every record that is not a message.
 #[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(strum::VariantNames))]
 pub(super) enum Control {
     Catalog(Change),
     DropTopic(TopicId),
@@ -228,4 +229,27 @@ impl Applied {
 #[cfg(feature = "fuzzing")]
 pub(crate) fn is_any_packed(packed: &[u8]) -> bool {
     rmp_serde::from_slice::<Control>(packed).is_ok() | crate::store::is_any_payload::<State>(packed)
+}
+
+#[cfg(test)]
+mod tests {
+    use strum::VariantNames;
+
+    use super::*;
+
+    #[test]
+    fn every_kind_of_control_record_is_read_as_a_release_stored_it() {
+        let mut kinds = Set::default();
+        for line in include_str!("released-controls.txt").lines().skip(1) {
+            let (kind, hex) = line.rsplit_once(' ').unwrap();
+            let byte = |at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap();
+            let packed: Vec<_> = (0..hex.len()).step_by(2).map(byte).collect();
+            let control: Control = rmp_serde::from_slice(&packed).expect(kind);
+            assert!(format!("{control:?}").starts_with(&kind.replace(' ', "(")), "{control:?}");
+            kinds.extend(kind.split(' '));
+        }
+        for kind in [Control::VARIANTS, Posting::VARIANTS, Change::VARIANTS].concat() {
+            assert!(kinds.contains(kind), "{kind} needs a line");
+        }
+    }
 }
