@@ -54,7 +54,12 @@ impl Watch {
         if is_full {
             self.wake(now);
         }
-        self.next_look.take_if(|at| *at <= now).is_some()
+        let Some(due) = self.next_look.take_if(|at| *at <= now) else { return false };
+        // It was the worker that stood still.
+        if now - due > MAX_STUCK / 2 {
+            self.holders.clear();
+        }
+        true
     }
 
     /// Names those that are stuck, and beyond one and a half times the limit those closest to it.

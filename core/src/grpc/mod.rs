@@ -27,7 +27,6 @@ mod values;
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
-use std::time::Duration;
 
 use bytes::Bytes;
 
@@ -42,10 +41,8 @@ use crate::crowding::{self, Watch};
 use crate::intake::MAX_PAUSE;
 use crate::operation::{Answer, Push, Refusal};
 use crate::probe::Mark;
-use crate::remoting::{MAX_SILENCE, MAX_SILENCE_MID_FRAME};
+use crate::remoting::{MAX_SILENCE, MAX_SILENCE_MID_FRAME, is_sweep_due};
 use crate::{ConnectionId, Map, Moment, Output};
-
-const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub(crate) struct Front {
@@ -150,8 +147,7 @@ impl Front {
             self.desk.is_shedding = true;
             self.release_held_back(cx);
         }
-        if self.sweep_at <= now {
-            self.sweep_at = now + SWEEP_INTERVAL;
+        if is_sweep_due(&mut self.sweep_at, now) {
             self.ids().into_iter().for_each(|id| self.sweep(id, cx));
         }
         self.close_stuck(cx);

@@ -60,7 +60,13 @@ pub(crate) const MAX_SILENCE_MID_FRAME: Duration = Duration::from_secs(10);
 /// Every client sends something at least twice a minute, so its host is gone.
 pub(crate) const MAX_SILENCE: Duration = Duration::from_secs(600);
 
-const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
+/// Whether it is time to look for silent connections, and if so sets the next time. A worker that is
+/// late was suspended, and first reads what has come meanwhile.
+pub(crate) fn is_sweep_due(sweep_at: &mut Moment, now: Moment) -> bool {
+    const INTERVAL: Duration = Duration::from_secs(5);
+    const MAX_LATENESS: Duration = Duration::from_secs(1);
+    *sweep_at <= now && now - std::mem::replace(sweep_at, now + INTERVAL) <= MAX_LATENESS
+}
 
 #[derive(Default)]
 pub(crate) struct Front {
@@ -280,8 +286,7 @@ impl Front {
             self.awaiting_memory.pop_front();
             self.serve(id, if overdue { Turn::Overdue } else { Turn::First }, cx);
         }
-        if self.sweep_at <= now {
-            self.sweep_at = now + SWEEP_INTERVAL;
+        if is_sweep_due(&mut self.sweep_at, now) {
             self.sweep(cx);
         }
     }

@@ -9,6 +9,5 @@ mod overload;
 mod power_cuts;
 mod released_format;
 mod retention;
-#[expect(dead_code, reason = "the fuzzer, which shares it, uses the rest")]
 mod rig;
 mod traffic;

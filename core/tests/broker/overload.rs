@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use gantry_core::Config;
 use gantry_core::client::{Error, calls};
 use gantry_core::config::{Limits, Sizes};
 use gantry_core::wire::Record;
 use gantry_core::wire::body::Subscription;
+use gantry_core::{Config, Input, Service};
 
 use crate::rig::{Rig, queue, send, tiny};
 
@@ -91,4 +91,17 @@ fn popped_messages_that_do_not_fit_a_connection_come_back_at_once() {
         rig.wait(Duration::from_millis(10));
     }
     assert_eq!(rounds, [[0], [0], [0]]);
+}
+
+#[test]
+fn a_suspended_worker_blames_no_connection_for_the_silence() {
+    let mut rig = Rig::new(tiny());
+    let connection = rig.admit(Service::Broker);
+    let start_of_a_large_frame = vec![0, 1, 0, 0, 0, 0, 0, 9].into();
+    rig.handle(Input::Received { connection, bytes: start_of_a_large_frame });
+    rig.now.monotonic = rig.now.monotonic + Duration::from_secs(60);
+    rig.run();
+    assert!(rig.guests.contains_key(&connection));
+    rig.wait(Duration::from_secs(5));
+    assert!(!rig.guests.contains_key(&connection));
 }
