@@ -134,6 +134,9 @@ impl Disk {
                 self.running[key].replies.0.push_back(reply);
                 None
             }
+            Err(DiskError::NotFound) if matches!(self.running[key].current, DiskOp::Remove(_)) => {
+                None
+            }
             Err(error) => Some(error),
         };
         if error.is_none() && self.issue_next(key) {
@@ -172,4 +175,22 @@ impl Disk {
 /// A synced write through the page cache, for files that are small or written once.
 pub(super) fn write_synced(file: crate::disk::FileName, offset: u64, bytes: Bytes) -> DiskOp {
     DiskOp::Write { file, offset, chunks: vec![bytes], direct: false, sync: true }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::disk::{FileKind, FileName};
+
+    #[test]
+    fn a_file_that_is_gone_counts_as_removed_and_as_nothing_else() {
+        let file = FileName { shard: 0, kind: FileKind::Index, number: 0 };
+        for (op, succeeds) in [(DiskOp::Remove(file), true), (DiskOp::Sync(file), false)] {
+            let mut disk = Disk::default();
+            disk.run(0, Task::Aside, [op]);
+            let (ticket, _) = disk.poll().unwrap();
+            let finished = disk.complete(ticket, Err(DiskError::NotFound)).unwrap();
+            assert_eq!(finished.outcome.is_ok(), succeeds);
+        }
+    }
 }

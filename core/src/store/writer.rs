@@ -9,7 +9,7 @@ use super::script::{Disk, Outcome, Task};
 use super::spare::Spare;
 use super::{Budget, Home};
 use crate::config::Flush;
-use crate::disk::{DiskError, DiskOp, FileKind, FileName};
+use crate::disk::{DiskOp, FileKind, FileName};
 use crate::probe::{Bug, Mark};
 use crate::{Fatal, Moment};
 
@@ -239,9 +239,7 @@ impl Writer {
     pub(super) fn complete_write(&mut self, outcome: Outcome, now: Moment) -> Result<bool, Fatal> {
         let step = self.in_flight.take().expect("a write was in flight");
         self.idle_at = self.idle_at.max(now + IDLE_AFTER);
-        let is_gone =
-            |error: &DiskError| matches!((step, error), (Step::RemoveStray, DiskError::NotFound));
-        if let Some(failure) = outcome.err().filter(|failure| !is_gone(&failure.error)) {
+        if let Err(failure) = outcome {
             failure.tolerate_full()?;
             self.strays.extend(matches!(step, Step::Roll).then_some(self.written.position));
             return Ok(false);
