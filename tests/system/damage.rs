@@ -97,14 +97,17 @@ fn a_flipped_bit_or_a_lost_file_of_any_kind_is_overcome_or_named() {
     let bodies = fill_with_every_kind(&mut whole);
     for kind in KINDS {
         let is_primary = matches!(kind, FileKind::Log | FileKind::Kept);
-        let in_a_body =
-            |path: &Path| memchr::memmem::find(&fs::read(path).unwrap(), b"message number");
-        let mut files = whole.files(kind);
-        files.retain(|path| !is_primary || in_a_body(path).is_some());
-        let mut ends =
-            [files.first(), files.last()].map(|it| it.expect("each kind is there")).to_vec();
-        ends.dedup();
-        for (file, is_deleted) in ends.into_iter().flat_map(|file| [(file, false), (file, true)]) {
+        let places = match kind {
+            FileKind::Log => large_bodies(&whole),
+            FileKind::Kept => places_of(&whole, kind, &bodies[0]),
+            // A stop does not wait for an index that is being written.
+            _ => (whole.files(kind).into_iter().map(|path| (path, 20)))
+                .filter(|(path, at)| path.metadata().unwrap().len() > *at)
+                .collect(),
+        };
+        assert!(!places.is_empty(), "there is no {kind} file");
+        let last_two = places.iter().rev().take(2);
+        for ((file, at), is_deleted) in last_two.flat_map(|place| [(place, false), (place, true)]) {
             println!("{}, deleted: {is_deleted}", name(file));
             let mut server = Server::on(Engine::TOKIO_URING, 1);
             let copied =
@@ -113,7 +116,7 @@ fn a_flipped_bit_or_a_lost_file_of_any_kind_is_overcome_or_named() {
             let path = server.data_dir().join(name(file));
             match is_deleted {
                 true => fs::remove_file(&path).unwrap(),
-                false => flip(&path, in_a_body(&path).filter(|_| is_primary).unwrap_or(20) as u64),
+                false => flip(&path, *at),
             }
             if server.try_start().is_err() {
                 assert!(is_primary && server.log().contains(name(file)));
@@ -147,15 +150,15 @@ fn fill_with_every_kind(server: &mut Server) -> Vec<Vec<u8>> {
     let brief =
         calls::with_fields(calls::put_topic("brief", 1), [("attributes", "+retention.time=1s")]);
     client.call(brief).success().unwrap();
+    let (first_segment, _) = locate(server, &bodies[0]);
     wait_for("a compaction", || {
         client.send(&queue("brief", 0), &[1; 1000]).unwrap();
-        server.files(FileKind::Kept).pop()
+        (!first_segment.exists()).then_some(())
     });
     // Without that topic, segments no longer end by age.
     client.call(calls::delete_topic("brief")).success().unwrap();
-    while find(server, b"message number 00003")
-        .is_none_or(|(path, _)| server.files(FileKind::Log).last() == Some(&path))
-    {
+    // The first of them may be compacted at any time, for what it has of that topic.
+    while large_bodies(server).len() < 3 {
         let mut body = format!("message number {:05}", bodies.len()).into_bytes();
         body.resize(256 * 1024, b'.');
         client.send(&queue("orders", 0), &body).unwrap();
@@ -200,11 +203,21 @@ fn locate(server: &Server, body: &[u8]) -> (PathBuf, u64) {
 }
 
 pub(crate) fn find(server: &Server, body: &[u8]) -> Option<(PathBuf, u64)> {
+    places_of(server, FileKind::Log, body).into_iter().next()
+}
+
+/// A place in a large body, in each segment that has one.
+fn large_bodies(server: &Server) -> Vec<(PathBuf, u64)> {
+    places_of(server, FileKind::Log, &[b'.'; 1000])
+}
+
+/// Each file of a kind that holds these bytes, and where it first does.
+fn places_of(server: &Server, kind: FileKind, bytes: &[u8]) -> Vec<(PathBuf, u64)> {
     let search = |path: PathBuf| {
-        let at = memchr::memmem::find(&fs::read(&path).ok()?, body)?;
+        let at = memchr::memmem::find(&fs::read(&path).ok()?, bytes)?;
         Some((path, at as u64))
     };
-    server.files(FileKind::Log).into_iter().find_map(search)
+    server.files(kind).into_iter().filter_map(search).collect()
 }
 
 pub(crate) fn flip(path: &Path, at: u64) {

@@ -1,9 +1,11 @@
 import java.util.List;
+import java.util.concurrent.Callable;
 import java.util.concurrent.Phaser;
 import org.apache.rocketmq.client.consumer.DefaultMQPullConsumer;
 import org.apache.rocketmq.client.impl.MQClientManager;
 import org.apache.rocketmq.client.impl.factory.MQClientInstance;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
+import org.apache.rocketmq.remoting.exception.RemotingException;
 import org.apache.rocketmq.tools.admin.DefaultMQAdminExt;
 
 /** A broker under test, and the clients that its scenarios share to set up and to look on. */
@@ -34,6 +36,7 @@ final class Broker {
           if (scenarios > 0) {
             System.out.println("RESTART");
             Check.that(Check.unchecked(System.in::read) == '\n', "the harness restarts the broker");
+            Check.unchecked(Broker.this::awaitNewConnections);
           }
           return false;
         }
@@ -55,6 +58,22 @@ final class Broker {
     var brokers = admin.examineBrokerClusterInfo().getBrokerAddrTable();
     address = brokers.getOrDefault(NAME, brokers.values().iterator().next()).selectBrokerAddr();
     names = brokers.size();
+  }
+
+  /** A busy client may not have seen yet that its old ones are closed, and would write to them. */
+  private Void awaitNewConnections() throws Exception {
+    Callable<Boolean> answers =
+        () -> {
+          try {
+            admin.examineBrokerClusterInfo();
+            admin.fetchBrokerRuntimeStats(address);
+            return true;
+          } catch (RemotingException stale) {
+            return false;
+          }
+        };
+    Check.eventually(true, answers, "the restarted broker answers");
+    return null;
   }
 
   /** The connections beneath the shared clients. */

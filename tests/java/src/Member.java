@@ -1,10 +1,13 @@
 import java.util.List;
+import java.util.concurrent.CompletableFuture;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
 import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
 import org.apache.rocketmq.client.consumer.listener.MessageListenerConcurrently;
 import org.apache.rocketmq.client.consumer.rebalance.AllocateMessageQueueAveragely;
 import org.apache.rocketmq.client.exception.MQClientException;
+import org.apache.rocketmq.client.impl.consumer.PullRequest;
 import org.apache.rocketmq.client.impl.consumer.RebalanceImpl;
+import org.apache.rocketmq.common.ServiceState;
 import org.apache.rocketmq.common.consumer.ConsumeFromWhere;
 import org.apache.rocketmq.common.message.MessageQueue;
 
@@ -39,7 +42,23 @@ final class Member {
     consumer.start();
   }
 
+  /** A pull on its way out may carry an older offset than the last commit, and would undo it. */
   void leave() {
+    var inner = consumer.getDefaultMQPushConsumerImpl();
+    if (inner.getServiceState() == ServiceState.RUNNING) {
+      consumer.suspend();
+      var reached = new CompletableFuture<Void>();
+      var behindAllPulls =
+          new PullRequest() {
+            @Override
+            public String getConsumerGroup() {
+              reached.complete(null);
+              return "nobody";
+            }
+          };
+      inner.executePullRequestImmediately(behindAllPulls);
+      reached.join();
+    }
     consumer.shutdown();
   }
 

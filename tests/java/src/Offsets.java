@@ -65,7 +65,9 @@ final class Offsets {
     // This group subscribes, and is gone again before it has asked for an offset.
     var noQueues = new AllocateMessageQueueByConfig();
     noQueues.setMessageQueueList(List.of());
-    s.push(client -> client.setAllocateMessageQueueStrategy(noQueues)).leave();
+    var subscriber = s.push(client -> client.setAllocateMessageQueueStrategy(noQueues));
+    s.awaitMember();
+    subscriber.leave();
     var sinceSubscription = s.send(3);
     all.addAll(sinceSubscription);
 

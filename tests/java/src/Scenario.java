@@ -192,6 +192,12 @@ final class Scenario implements AutoCloseable {
     return push(defaults -> {});
   }
 
+  /** A consumer starts without a heartbeat if its client's timer happens to hold the lock. */
+  void awaitMember() throws Exception {
+    Check.Action describe = () -> broker.admin.examineConsumerConnectionInfo(group);
+    Check.eventually(0, () -> Check.codeOf(describe), "a member of " + group);
+  }
+
   DefaultMQPullConsumer pull(Settings<DefaultMQPullConsumer> settings) throws Exception {
     var consumer = connect(new DefaultMQPullConsumer(group));
     settings.apply(consumer);
