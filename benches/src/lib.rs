@@ -17,6 +17,7 @@ mod report;
 mod requests;
 mod runtimes;
 mod series;
+mod stream;
 mod system_calls;
 mod target;
 pub mod targets;

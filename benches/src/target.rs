@@ -122,7 +122,7 @@ impl Line {
         Self::secured(&Security::default())
     }
 
-    fn secured(security: &Security) -> Self {
+    pub(crate) fn secured(security: &Security) -> Self {
         Self(Client::from_parts::<Tokio>(Vec::new(), security.clone()))
     }
 

@@ -40,6 +40,6 @@ fn every_turn_reads_back_what_was_acknowledged() {
 fn each_feature_works_through_each_interface() {
     let Some(json) = bench("width --messages 64 --sizes 1KiB") else { return };
     let cells = json["cells"].as_array().unwrap();
-    assert_eq!(cells.len(), 40);
+    assert_eq!(cells.len(), 48);
     assert!(cells.iter().all(|cell| cell["figures"]["rate"].is_number()));
 }

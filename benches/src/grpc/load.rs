@@ -1,18 +1,15 @@
 //! Calls as the Java client makes them, from one thread, and a check that every message comes back.
 
-use std::collections::HashMap;
-use std::io::{ErrorKind, Read, Write};
 use std::net::SocketAddr;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use anyhow::{Context, bail, ensure};
-use bytes::{Buf, Bytes, BytesMut};
-use gantry_client::random_seed;
+use bytes::Buf;
+use gantry_client::Security;
 use gantry_core::grpc::schema::*;
-use gantry_core::grpc::{Client, Reply, framed};
-use mio::net::TcpStream;
-use mio::{Events, Interest, Poll, Token};
+use gantry_core::grpc::{Reply, framed};
 
+use super::lines::{Connections, Line};
 use crate::target::BROKER_TIMEOUT;
 use crate::{PROGRESS_EVERY, Shape};
 
@@ -20,6 +17,7 @@ const BATCH: usize = 32;
 
 const MESSAGE_GROUPS: usize = 1024;
 const DELAY: Duration = Duration::from_secs(1);
+const RETRY_AFTER: Duration = Duration::from_millis(10);
 
 /// The least that RocketMQ allows.
 const POLL_TIME: Duration = Duration::from_secs(5);
@@ -31,7 +29,10 @@ pub(crate) struct Load {
     /// How many go in one call.
     pub(crate) batch: usize,
     pub(crate) filter: FilterExpression,
+    /// Whether each message is put off at its first delivery.
+    pub(crate) fails_once: bool,
     address: SocketAddr,
+    security: Security,
     name: String,
     filler: Vec<u8>,
     /// By sequence number.
@@ -49,30 +50,21 @@ enum Stage {
     Acknowledged,
 }
 
-pub(crate) struct Connections {
-    poll: Poll,
-    lines: Vec<Line>,
-    in_flight: usize,
-    buffer: Vec<u8>,
-}
-
-struct Line {
-    socket: TcpStream,
-    client: Client,
-    unsent: BytesMut,
-    /// By stream, each with its message's sequence number if it has one.
-    calls: HashMap<u32, (Rpc, usize)>,
-    receives: usize,
-}
-
 impl Load {
-    pub(crate) fn new(address: SocketAddr, name: String, body_bytes: usize) -> Self {
+    pub(crate) fn new(
+        address: SocketAddr,
+        security: Security,
+        name: String,
+        body_bytes: usize,
+    ) -> Self {
         let filler = (8..body_bytes).map(|at| b'a' + (at % 26) as u8).collect();
         Self {
             kind: MessageType::Normal,
             batch: 1,
             filter: FilterExpression { kind: 1, expression: "*".into() },
+            fails_once: false,
             address,
+            security,
             name,
             filler,
             messages: Vec::new(),
@@ -84,9 +76,6 @@ impl Load {
     /// Starts clients as far as their first call: each has its route and its settings.
     pub(crate) fn connect(&mut self, shape: Shape, consumes: bool) -> anyhow::Result<Connections> {
         let (topic, group) = (Resource::from(&*self.name), Resource::from(&*self.name));
-        let address =
-            Address { host: self.address.ip().to_string(), port: self.address.port().into() };
-        let endpoints = Endpoints { scheme: SCHEME_IPV4, addresses: vec![address] };
         let subscriptions =
             vec![SubscriptionEntry { topic: topic.clone(), expression: self.filter.clone() }];
         let kind = if consumes { ClientType::SimpleConsumer } else { ClientType::Producer };
@@ -104,15 +93,14 @@ impl Load {
         });
         let introduction = framed(&TelemetryCommand { settings, ..Default::default() });
 
-        let mut all = Connections::open(self.address, shape)?;
+        let mut all = Connections::open(self.address, &self.security, shape)?;
         let mut unanswered = Vec::new();
         for (index, line) in all.lines.iter_mut().enumerate() {
             let stream = line.client.open("Telemetry")?;
             line.client.write(stream, introduction.clone(), false);
             unanswered.push((index, stream));
         }
-        let (deadline, route) =
-            (Instant::now() + BROKER_TIMEOUT, QueryRouteRequest { topic, endpoints });
+        let (deadline, route) = (Instant::now() + BROKER_TIMEOUT, self.route_request());
         while !unanswered.is_empty() || self.queue.broker.name.is_empty() {
             ensure!(Instant::now() < deadline, "the broker gives no settings, or no route");
             if all.lines[0].calls.is_empty() && self.queue.broker.name.is_empty() {
@@ -186,6 +174,27 @@ impl Load {
         }
     }
 
+    /// Asks for the topic's route `count` times.
+    pub(crate) fn ask_routes(&self, all: &mut Connections, count: u64) -> anyhow::Result<u64> {
+        let (request, mut unasked, mut answered) = (self.route_request(), count, 0);
+        let mut watch = Watch::new(&|| Ok(()));
+        while answered < count {
+            for line in &mut all.lines {
+                while unasked > 0 && line.calls.len() < all.in_flight {
+                    line.call(Rpc::QueryRoute, 0, &request)?;
+                    unasked -= 1;
+                }
+            }
+            all.step(|_, _, reply| {
+                ensure!(succeeded(reply)?, "a route was refused");
+                answered += 1;
+                Ok(())
+            })?;
+            watch.check(count - answered)?;
+        }
+        Ok(count)
+    }
+
     /// Goes on until all that was stored is acknowledged.
     pub(crate) fn receive(
         &mut self,
@@ -202,18 +211,13 @@ impl Load {
             ..ReceiveRequest::default()
         };
         let mut watch = Watch::new(go_on);
-        let mut unacked: Vec<Vec<(usize, AckEntry)>> = vec![Vec::new(); all.lines.len()];
+        let mut unacked: Vec<Vec<Message>> = vec![Vec::new(); all.lines.len()];
         while self.owed > 0 {
             for (line, unacked) in all.lines.iter_mut().zip(&mut unacked) {
                 while line.calls.len() - line.receives < all.in_flight
-                    && let Some((sequence, entry)) = unacked.pop()
+                    && let Some(message) = unacked.pop()
                 {
-                    let (group, topic) = (request.group.clone(), self.queue.topic.clone());
-                    line.call(
-                        Rpc::AckMessage,
-                        sequence,
-                        &AckRequest { group, topic, entries: vec![entry] },
-                    )?;
+                    self.settle(line, message)?;
                 }
                 // A receive stands for the acknowledgements that it will bring.
                 while unacked.is_empty()
@@ -229,12 +233,11 @@ impl Load {
                     let stage =
                         std::mem::replace(&mut self.messages[sequence], Stage::Acknowledged);
                     self.owed -= u64::from(stage == Stage::Stored);
+                } else if rpc == Rpc::ChangeInvisibleDuration {
+                    ensure!(succeeded(reply)?, "a retry was refused");
                 } else if succeeded(reply)? {
-                    for message in
-                        reply.decode::<ReceiveReply>()?.into_iter().filter_map(|it| it.message)
-                    {
-                        unacked[index].push(self.check(message)?);
-                    }
+                    let replies = reply.decode::<ReceiveReply>()?;
+                    unacked[index].extend(replies.into_iter().filter_map(|it| it.message));
                 }
                 Ok(())
             })?;
@@ -253,6 +256,37 @@ impl Load {
         Ok(())
     }
 
+    fn route_request(&self) -> QueryRouteRequest {
+        let address =
+            Address { host: self.address.ip().to_string(), port: self.address.port().into() };
+        let endpoints = Endpoints { scheme: SCHEME_IPV4, addresses: vec![address] };
+        QueryRouteRequest { topic: self.name.as_str().into(), endpoints }
+    }
+
+    /// Acknowledges a message, or puts it off.
+    fn settle(&self, line: &mut Line, message: Message) -> anyhow::Result<()> {
+        let Message { mut body, system_properties, topic, .. } = message;
+        let sequence = body.try_get_u64()? as usize;
+        ensure!(sequence < self.messages.len() && body == self.filler, "a message was changed");
+        let SystemProperties { message_id, receipt_handle, delivery_attempt, .. } =
+            system_properties;
+        let (group, receipt_handle) =
+            (self.name.as_str().into(), receipt_handle.context("no handle")?);
+        if self.fails_once && delivery_attempt == Some(1) {
+            let invisible_duration = RETRY_AFTER.into();
+            let request = ChangeInvisibleRequest {
+                group,
+                topic,
+                receipt_handle,
+                invisible_duration,
+                suspend: false,
+            };
+            return line.call(Rpc::ChangeInvisibleDuration, sequence, &request);
+        }
+        let entries = vec![AckEntry { message_id, receipt_handle }];
+        line.call(Rpc::AckMessage, sequence, &AckRequest { group, topic, entries })
+    }
+
     fn next_message(&mut self) -> Message {
         let (sequence, now) = (self.messages.len(), UNIX_EPOCH.elapsed().unwrap_or_default());
         self.messages.push(Stage::Sent);
@@ -269,20 +303,6 @@ impl Load {
         };
         let body = [&(sequence as u64).to_be_bytes()[..], &self.filler].concat().into();
         Message { topic: self.name.as_str().into(), system_properties, body, ..Default::default() }
-    }
-
-    /// The message's sequence number, and what acknowledges it.
-    fn check(
-        &self,
-        Message { mut body, system_properties, .. }: Message,
-    ) -> anyhow::Result<(usize, AckEntry)> {
-        let sequence = body.try_get_u64()? as usize;
-        ensure!(sequence < self.messages.len() && body == self.filler, "a message was changed");
-        let SystemProperties { message_id, receipt_handle, .. } = system_properties;
-        Ok((
-            sequence,
-            AckEntry { message_id, receipt_handle: receipt_handle.context("no handle")? },
-        ))
     }
 }
 
@@ -323,97 +343,5 @@ impl<'a> Watch<'a> {
             "it has stalled, with {owed} messages owed"
         );
         (self.go_on)()
-    }
-}
-
-impl Connections {
-    fn open(address: SocketAddr, shape: Shape) -> anyhow::Result<Self> {
-        let (poll, mut lines) = (Poll::new()?, Vec::new());
-        for index in 0..shape.connections as usize {
-            let socket = std::net::TcpStream::connect(address)?;
-            socket.set_nodelay(true)?;
-            socket.set_nonblocking(true)?;
-            let mut socket = TcpStream::from_std(socket);
-            poll.registry().register(
-                &mut socket,
-                Token(index),
-                Interest::READABLE | Interest::WRITABLE,
-            )?;
-            let mut client = Client::new(&format!("bench@{index}@{:x}", random_seed()), 1 << 20);
-            for (name, value) in [
-                ("user-agent", "grpc-java-netty/1.50.0"),
-                ("grpc-accept-encoding", "gzip"),
-                ("grpc-timeout", "30S"),
-                ("x-mq-language", "JAVA"),
-                ("x-mq-protocol", "v2"),
-                ("x-mq-client-version", "5.2.2"),
-                ("x-mq-date-time", "20270101T000000Z"),
-            ] {
-                client.set_header(name, value);
-            }
-            lines.push(Line {
-                socket,
-                client,
-                unsent: BytesMut::new(),
-                calls: HashMap::new(),
-                receives: 0,
-            });
-        }
-        Ok(Self { poll, lines, in_flight: shape.in_flight as usize, buffer: vec![0; 256 * 1024] })
-    }
-
-    /// Writes what there is, waits a little for replies, and hands on each with its connection.
-    fn step(
-        &mut self,
-        mut take: impl FnMut(usize, (Rpc, usize), &Reply) -> anyhow::Result<()>,
-    ) -> anyhow::Result<()> {
-        self.lines.iter_mut().try_for_each(Line::write)?;
-        let mut events = Events::with_capacity(self.lines.len());
-        self.poll.poll(&mut events, Some(PROGRESS_EVERY))?;
-        for Token(index) in events.iter().filter(|it| it.is_readable()).map(|it| it.token()) {
-            let line = &mut self.lines[index];
-            loop {
-                match line.socket.read(&mut self.buffer) {
-                    Ok(0) => bail!("the broker closed a connection"),
-                    Ok(len) => line.client.feed(Bytes::copy_from_slice(&self.buffer[..len])),
-                    Err(error) if error.kind() == ErrorKind::WouldBlock => break,
-                    Err(error) => return Err(error.into()),
-                }
-            }
-            for reply in line.client.poll() {
-                let call =
-                    line.calls.remove(&reply.stream).context("the broker refused the settings")?;
-                line.receives -= usize::from(call.0 == Rpc::ReceiveMessage);
-                take(index, call, &reply)?;
-            }
-        }
-        Ok(())
-    }
-}
-
-impl Line {
-    fn call(
-        &mut self,
-        rpc: Rpc,
-        sequence: usize,
-        request: &impl prost::Message,
-    ) -> anyhow::Result<()> {
-        // As with a stock client, no two calls have the same headers.
-        let id = random_seed();
-        self.client.set_header("x-mq-request-id", &format!("{id:016x}-{:019x}", !id));
-        self.calls.insert(self.client.call(rpc, request)?, (rpc, sequence));
-        Ok(())
-    }
-
-    fn write(&mut self) -> anyhow::Result<()> {
-        self.unsent.extend_from_slice(&self.client.take_output().unwrap_or_default());
-        while !self.unsent.is_empty() {
-            match self.socket.write(&self.unsent) {
-                Ok(len) => self.unsent.advance(len),
-                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
-                Err(error) => return Err(error.into()),
-            }
-        }
-        Ok(())
     }
 }

@@ -1,5 +1,6 @@
 //! What a message costs over gRPC: to send, and to receive and acknowledge.
 
+mod lines;
 mod load;
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
@@ -7,6 +8,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
+use gantry_client::Security;
 use gantry_core::client::calls;
 use serde::Serialize;
 
@@ -87,7 +89,7 @@ impl GrpcContest {
                 let broker =
                     Broker::start_with(contender, &flags, &self.dir, broker_core, observer)
                         .with_context(|| format!("{name} did not start"))?;
-                let load = prepare(&broker, address, self.body_bytes)?;
+                let load = prepare(&broker, address, &Security::default(), self.body_bytes)?;
                 let mut entrant = Entrant { name, broker, load };
                 let warm_up = match contender {
                     Contender::RocketMq { warm_up, .. } => *warm_up,
@@ -146,17 +148,20 @@ impl GrpcContest {
 pub(crate) fn prepare(
     broker: &Broker,
     address: SocketAddr,
+    security: &Security,
     body_bytes: usize,
 ) -> anyhow::Result<Load> {
     gantry_client::block_on(async {
         let target =
-            Target::find(std::slice::from_ref(&broker.name_server), &Default::default(), QUEUES)
-                .await?;
+            Target::find(std::slice::from_ref(&broker.name_server), security, QUEUES).await?;
         target.create().await?;
         for queue in &target.queues {
             let commit = calls::commit_offset(&target.name, queue, 0);
-            Line::new().ask(&target.masters[0], BROKER_TIMEOUT, commit).await?.success()?;
+            Line::secured(security)
+                .ask(&target.masters[0], BROKER_TIMEOUT, commit)
+                .await?
+                .success()?;
         }
-        Ok(Load::new(address, target.name, body_bytes))
+        Ok(Load::new(address, security.clone(), target.name, body_bytes))
     })
 }

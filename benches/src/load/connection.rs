@@ -1,21 +1,19 @@
 //! One connection of the load, and its requests in flight.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
 use bytes::{Bytes, BytesMut};
-use gantry_client::rustls::{ClientConnection, StreamOwned};
-use gantry_client::server_name;
 use gantry_core::access::Credentials;
 use gantry_core::client::{Error, Frames, Receipt};
 use gantry_core::wire::Frame;
-use mio::net::TcpStream;
-use mio::{Interest, Poll, Token};
+use mio::{Poll, Token};
 
 use crate::requests::{FIRST_OPAQUE, Requests};
-use crate::target::{BROKER_TIMEOUT, Target};
+use crate::stream::{self, Stream};
+use crate::target::Target;
 
 /// No request is added behind this much that the socket has not taken, or large bodies would fill
 /// the memory.
@@ -28,10 +26,6 @@ pub(super) struct InFlight {
     /// From the start of the run.
     pub(super) due: Duration,
 }
-
-trait Stream: Read + Write {}
-
-impl<T: Read + Write> Stream for T {}
 
 pub(super) struct Connection {
     /// The indexes of the queues of its broker name.
@@ -47,9 +41,8 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    /// Finishes any handshake, so that no send's time includes it, and joins the `poll`.
     pub(super) fn new(
-        mut socket: std::net::TcpStream,
+        socket: std::net::TcpStream,
         (target, master): (&Target, usize),
         in_flight: u32,
         poll: &Poll,
@@ -57,25 +50,11 @@ impl Connection {
     ) -> anyhow::Result<Self> {
         let (address, security) = (&target.masters[master], &target.security);
         let queues = target.queues_per_master();
-        socket.set_nodelay(true)?;
-        socket.set_read_timeout(Some(BROKER_TIMEOUT))?;
-        let tls = security.tls.clone().map(|config| {
-            let mut tls = ClientConnection::new(config, server_name(address)?)?;
-            tls.complete_io(&mut socket).context("the TLS handshake failed")?;
-            anyhow::Ok(tls)
-        });
-        let tls = tls.transpose()?;
-        socket.set_nonblocking(true)?;
-        let mut socket = TcpStream::from_std(socket);
-        poll.registry().register(&mut socket, token, Interest::READABLE | Interest::WRITABLE)?;
         let (slots, free_slots) = (vec![None; in_flight as usize], (0..in_flight).collect());
         Ok(Self {
             queues: master * queues..(master + 1) * queues,
-            is_encrypted: tls.is_some(),
-            stream: match tls {
-                Some(tls) => Box::new(StreamOwned::new(tls, socket)),
-                None => Box::new(socket),
-            },
+            is_encrypted: security.tls.is_some(),
+            stream: stream::open(socket, address, security, poll, token)?,
             credentials: security.credentials.clone(),
             frames: Frames::default(),
             out: Vec::new(),
@@ -105,18 +84,12 @@ impl Connection {
 
     /// Writes as much as the socket takes.
     pub(super) fn flush(&mut self) -> anyhow::Result<()> {
-        while self.written < self.out.len() {
-            match self.stream.write(&self.out[self.written..]) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(()),
-                result => self.written += result.context("cannot write to the broker")?,
-            }
+        self.written += self.stream.write_some(&self.out[self.written..])?;
+        if self.written == self.out.len() {
+            self.out.clear();
+            self.written = 0;
         }
-        self.out.clear();
-        self.written = 0;
-        match self.stream.flush() {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(()),
-            result => result.context("cannot write to the broker"),
-        }
+        Ok(())
     }
 
     /// Reads what has come, and passes on each send that it answers.

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use subtle::ConstantTimeEq;
 
 use super::Secret;
-use crate::wire::{Frame, FrameWriter, Language, Text, hex_pair};
+use crate::wire::{Frame, FrameWriter, Language, Text};
 
 type Signer = Hmac<sha1::Sha1>;
 
@@ -73,11 +73,10 @@ impl<'a> Claim<'a> {
                 sign_frame(signer, frame, None).verify_slice(&given[..len]).is_ok()
             }
             Self::Grpc { signature, date_time, .. } => {
-                let digest = signer.chain_update(date_time).finalize().into_bytes();
-                let expected: Vec<u8> = digest.into_iter().flat_map(hex_pair).collect();
+                let expected = sign_time(signer, date_time);
                 // Any other text could be what a remoting request's signature was made over.
                 let is_time = |byte: &u8| byte.is_ascii_digit() || b"TZ:.+- ".contains(byte);
-                bool::from(expected.ct_eq(signature.to_ascii_uppercase().as_bytes()))
+                bool::from(expected.as_bytes().ct_eq(signature.to_ascii_uppercase().as_bytes()))
                     && (8..=40).contains(&date_time.len())
                     && date_time.iter().all(is_time)
             }
@@ -113,6 +112,19 @@ impl Credentials {
                 .end_with(frame.body);
         }
     }
+
+    /// The `authorization` header of a gRPC call whose `x-mq-date-time` is `date_time`.
+    pub fn authorization(&self, date_time: &str) -> String {
+        let signature = sign_time(signer(self.secret.expose()), date_time.as_bytes());
+        format!(
+            "MQv2-HMAC-SHA1 Credential={}, SignedHeaders=x-mq-date-time, Signature={signature}",
+            self.user
+        )
+    }
+}
+
+fn sign_time(signer: Signer, date_time: &[u8]) -> String {
+    format!("{:X}", signer.chain_update(date_time).finalize().into_bytes())
 }
 
 fn signer(secret: &str) -> Signer {

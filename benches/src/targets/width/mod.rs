@@ -81,16 +81,15 @@ pub enum Feature {
 }
 
 impl Interface {
-    /// What is measured through it.
+    /// The features that it has.
     pub fn features(self) -> Vec<Feature> {
         use Feature::*;
-        match self {
-            Self::Remoting | Self::Rust => {
-                Feature::value_variants().iter().copied().filter(|it| *it != Console).collect()
-            }
-            Self::Grpc => vec![Send, Batch, Timer, Transaction, Sql92, Pop, Ordered],
-            Self::Cli => vec![Send, Tls, Acl, Pull, Lookup, Admin, Console],
-        }
+        let absent: &[_] = match self {
+            Self::Remoting | Self::Rust => &[Console],
+            Self::Grpc => &[Pull, Lookup, Console],
+            Self::Cli => &[Batch, Sql92, Pop],
+        };
+        Feature::value_variants().iter().copied().filter(|it| !absent.contains(it)).collect()
     }
 }
 
@@ -155,7 +154,7 @@ impl Plan {
             let served = Served { broker, security, secret_file };
             match interface {
                 Interface::Remoting => work.by_remoting(feature, served),
-                Interface::Grpc => work.by_grpc(feature, &served.broker),
+                Interface::Grpc => work.by_grpc(feature, &served),
                 Interface::Rust => work.by_library(feature, &served),
                 Interface::Cli => work.by_commands(feature, &served),
             }
