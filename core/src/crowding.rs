@@ -4,6 +4,7 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
+use crate::probe::{Bug, Mark};
 use crate::{Config, ConnectionId, Map, Moment};
 
 /// How often a full worker looks at all its connections.
@@ -17,6 +18,9 @@ const SMALL_REPLY_BYTES: usize = 64 * 1024;
 
 /// How much of one protocol's replies a worker holds before it sends no more messages.
 pub(crate) fn reply_limit(config: &Config) -> usize {
+    if Bug::IgnoreCrowd.is_planted() {
+        return usize::MAX / 2;
+    }
     (8 * config.sizes.unsent_bytes).max(3 * config.limits.message_bytes)
 }
 
@@ -49,21 +53,27 @@ impl Watch {
         self.next_look.get_or_insert(now + INTERVAL);
     }
 
-    /// Whether it is time to [`look`](Self::look). Passing the limit wakes it.
-    pub(crate) fn is_due(&mut self, is_full: bool, now: Moment) -> bool {
-        if is_full {
+    /// Names who is to be closed, if it is time for a look. Holding the `limit` wakes it.
+    pub(crate) fn turn(
+        &mut self,
+        held_bytes: usize,
+        limit: usize,
+        holders: impl Iterator<Item = (ConnectionId, usize)>,
+        now: Moment,
+    ) -> Option<Vec<ConnectionId>> {
+        if held_bytes >= limit {
             self.wake(now);
         }
-        let Some(due) = self.next_look.take_if(|at| *at <= now) else { return false };
+        let due = self.next_look.take_if(|at| *at <= now)?;
         // It was the worker that stood still.
         if now - due > MAX_STUCK / 2 {
             self.holders.clear();
         }
-        true
+        Some(self.look(holders, limit, now))
     }
 
     /// Names those that are stuck, and beyond one and a half times the limit those closest to it.
-    pub(crate) fn look(
+    fn look(
         &mut self,
         holders: impl Iterator<Item = (ConnectionId, usize)>,
         limit: usize,
@@ -86,7 +96,7 @@ impl Watch {
             total -= bytes;
             must_go
         });
-        leaving.map(|(id, _)| *id).collect()
+        leaving.map(|(id, _)| *id).inspect(|_| Mark::StuckConnectionClosed.hit()).collect()
     }
 }
 

@@ -80,6 +80,10 @@ pub enum Mark {
     PullUsesLoggedSubscription,
     /// A pull was put off, since its client had not taken the earlier replies.
     PullDeferredForSlowReader,
+    /// A pull that was put off for other clients' unread replies had its turn.
+    PullWaitedForCrowd,
+    /// A connection was closed to free the memory that a crowd held.
+    StuckConnectionClosed,
     /// A new group's offset query waited for its start to be logged.
     OffsetWaitsForStart,
     /// A queue was held by another client.
@@ -287,6 +291,8 @@ pub enum Bug {
     OpenNewQueuesEarly,
     /// A member's pulls go on after a reset.
     PullPastReset,
+    /// Unread replies are limited for each connection, and not in all.
+    IgnoreCrowd,
 }
 
 #[cfg(feature = "planted-bugs")]

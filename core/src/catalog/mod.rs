@@ -121,9 +121,9 @@ pub(crate) struct Catalog {
     user_topics_made: u32,
     #[serde(default)]
     users: Users,
-    /// Each in the order of the broker names.
+    /// Each in the order of the broker names. A name in place saves a send a cache miss.
     #[serde(skip)]
-    topics_by_name: Map<Arc<str>, SmallVec<[Arc<Topic>; 1]>>,
+    topics_by_name: Map<SmallVec<[u8; 40]>, SmallVec<[Arc<Topic>; 1]>>,
     #[serde(skip)]
     groups_by_name: Map<Arc<str>, Arc<Group>>,
     #[serde(default)]
@@ -162,11 +162,11 @@ impl Catalog {
     /// The topic under each broker name that has it.
     #[inline]
     pub(crate) fn topics_named(&self, name: &str) -> &[Arc<Topic>] {
-        self.topics_by_name.get(name).map_or(&[], |topics| topics)
+        self.topics_by_name.get(name.as_bytes()).map_or(&[], |topics| topics)
     }
 
     pub(crate) fn topic_names(&self) -> impl ExactSizeIterator<Item = &Arc<str>> {
-        self.topics_by_name.keys()
+        self.topics_by_name.values().map(|topics| &topics[0].name)
     }
 
     pub(crate) fn topic_by_id(&self, id: TopicId) -> Option<&Arc<Topic>> {
@@ -268,10 +268,10 @@ impl Catalog {
             }
             Change::DeleteTopic(id) => {
                 if let Some(topic) = self.topics.by_id.swap_remove(id) {
-                    let named = &mut self.topics_by_name[&topic.name];
+                    let named = &mut self.topics_by_name[topic.name.as_bytes()];
                     named.retain(|other| other.id != *id);
                     if named.is_empty() {
-                        self.topics_by_name.swap_remove(&topic.name);
+                        self.topics_by_name.swap_remove(topic.name.as_bytes());
                         self.subscriptions.swap_remove(&topic.name);
                     }
                 }
@@ -314,7 +314,7 @@ impl Catalog {
     }
 
     fn index_topic(&mut self, topic: Arc<Topic>) {
-        let named = self.topics_by_name.entry(topic.name.clone()).or_default();
+        let named = self.topics_by_name.entry(topic.name.as_bytes().into()).or_default();
         match named.binary_search_by_key(&topic.broker, |other| other.broker) {
             Ok(at) => named[at] = topic,
             Err(at) => named.insert(at, topic),

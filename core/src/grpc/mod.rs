@@ -257,13 +257,12 @@ impl Front {
 
     fn close_stuck(&mut self, cx: &mut Context) {
         let (limit, now) = (crowding::reply_limit(&cx.config), cx.now.monotonic);
-        if self.reply_watch.is_due(self.desk.replies.sum() >= limit, now) {
-            let holders = self.connections.iter().map(|(id, it)| (*id, it.backlog_bytes()));
-            for id in self.reply_watch.look(holders, limit, now) {
-                let peer = self.connections[&id].peer;
-                tracing::warn!(%peer, "closed a gRPC connection: memory is full of unread replies");
-                self.close(id, cx);
-            }
+        let holders = self.connections.iter().map(|(id, it)| (*id, it.backlog_bytes()));
+        let stuck = self.reply_watch.turn(self.desk.replies.sum(), limit, holders, now);
+        for id in stuck.into_iter().flatten() {
+            let peer = self.connections[&id].peer;
+            tracing::warn!(%peer, "closed a gRPC connection: memory is full of unread replies");
+            self.close(id, cx);
         }
     }
 

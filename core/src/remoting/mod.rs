@@ -7,6 +7,7 @@
 mod access;
 mod admin;
 mod cluster;
+mod connection;
 mod consumers;
 mod exchange;
 mod inbox;
@@ -36,22 +37,15 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use self::consumers::Subscriptions;
-use self::exchange::{Exchange, Stall};
-use self::inbox::{Inbox, LargeFrame, Next};
-use self::outbox::Outbox;
+use self::connection::Connection;
+use self::exchange::Stall;
+use self::inbox::LargeFrame;
 use self::pending::Requests;
-use self::pull::Deferred;
-use self::push::Calls;
-use crate::access::Principal;
-use crate::catalog::BrokerId;
-use crate::config::BROKER_PORT_STEP;
 use crate::context::Context;
 use crate::crowding::Watch;
 use crate::intake::MAX_PAUSE;
-use crate::operation::{Answer, CoordinatorOp, Peer, Push, Refusal, Role, ShardOp};
+use crate::operation::{Answer, CoordinatorOp, Push, Refusal};
 use crate::probe::Mark;
-use crate::wire::{Frame, FrameError};
 use crate::{ConnectionId, Map, Moment, Output, Service};
 
 /// How long a connection may sit on the memory of a large frame without sending more of it.
@@ -92,45 +86,6 @@ pub(crate) struct Front {
     next_to_repeat: usize,
 }
 
-struct Connection {
-    service: Service,
-    /// The name whose port it came in on.
-    broker: BrokerId,
-    peer: SocketAddr,
-    /// Who signed its latest request.
-    principal: Principal,
-    /// When a refusal of access is next worth logging.
-    complain_at: Moment,
-    /// The broker's address as this client should use it.
-    store_host: SocketAddr,
-    inbox: Inbox,
-    outbox: Outbox,
-    /// Its part of the worker's unsent bytes.
-    counted_unsent_bytes: usize,
-    deferred: VecDeque<Deferred>,
-    stall: Option<Stall>,
-    /// The answer to the request at the head of the inbox, if what it waited for was refused.
-    verdict: Option<Refusal>,
-    /// That request has waited for the catalog to be brought up to date.
-    has_synced: bool,
-    subscriptions: Subscriptions,
-    calls: Calls,
-    /// The last role that a send showed it to have.
-    introduced: Option<Role>,
-    /// Requests in flight other than sends and pulls, which have limits of their own.
-    other_requests: usize,
-    pulls: usize,
-    /// The coordinator knows of it.
-    is_known: bool,
-    paused: bool,
-    is_changed: bool,
-    /// The peer has gone. What it sent before is still carried out.
-    hung_up: bool,
-    /// It was asked something to which any error would do harm.
-    must_close: bool,
-    last_heard: Moment,
-}
-
 impl Front {
     pub(crate) fn connection_count(&self) -> usize {
         self.connections.len()
@@ -147,42 +102,7 @@ impl Front {
         if self.requests.stopping {
             return self.closed.push(id);
         }
-        // The VIP port is two below its name's own.
-        let place =
-            local.port().wrapping_sub(cx.config.broker_port).wrapping_add(2) / BROKER_PORT_STEP;
-        let is_further =
-            service == Service::Broker && usize::from(place) < cx.shape.brokers().len();
-        let broker = BrokerId(if is_further { place as u8 } else { 0 });
-        // A dual-stack socket shows IPv4 peers as IPv6, which C++ clients cannot decode.
-        let reached = (local.ip().to_canonical(), cx.config.broker_port);
-        let (ip, port) =
-            cx.config.advertise.as_ref().map_or(reached, |public| (public.ip, public.port));
-        let connection = Connection {
-            service,
-            peer: SocketAddr::new(peer.ip().to_canonical(), peer.port()),
-            principal: Principal::anonymous(peer.ip()),
-            complain_at: Moment::ZERO,
-            broker,
-            store_host: SocketAddr::new(ip, broker.port(port)),
-            inbox: Inbox::default(),
-            outbox: Outbox::default(),
-            counted_unsent_bytes: 0,
-            deferred: VecDeque::new(),
-            stall: None,
-            verdict: None,
-            has_synced: false,
-            subscriptions: Subscriptions::default(),
-            calls: Calls::default(),
-            introduced: None,
-            other_requests: 0,
-            pulls: 0,
-            is_known: false,
-            paused: false,
-            is_changed: false,
-            hung_up: false,
-            must_close: false,
-            last_heard: cx.now.monotonic,
-        };
+        let connection = Connection::new(service, local, peer, cx);
         self.connections.insert(id, Box::new(connection));
     }
 
@@ -452,60 +372,4 @@ enum Turn {
     First,
     /// First, and it has waited as long as it may.
     Overdue,
-}
-
-impl Connection {
-    fn take_requests(
-        &mut self,
-        peer: Peer,
-        large_frame: LargeFrame,
-        requests: &mut Requests,
-        cx: &mut Context,
-    ) -> Result<Option<Stall>, FrameError> {
-        while !self.must_close {
-            if self.is_backlogged(cx) && !self.hung_up {
-                Mark::SlowReaderPaused.hit();
-                return Ok(Some(Stall::Backlog));
-            }
-            let bytes = match self.inbox.next(large_frame)? {
-                Next::Frame(bytes) => bytes,
-                Next::Skipped(header) => {
-                    Mark::LargeFrameRefused.hit();
-                    self.verdict = Some(Refusal::Unavailable(
-                        "the broker is receiving too many large requests".into(),
-                    ));
-                    header
-                }
-                Next::MustWait => return Ok(Some(Stall::Memory)),
-                Next::Incomplete => break,
-            };
-            let frame = Frame::parse(&bytes)?;
-            if let Some(stall) =
-                (Exchange { peer, connection: self, requests, cx, frame: &frame, bytes: &bytes })
-                    .run()
-            {
-                drop(frame);
-                self.inbox.put_back(bytes);
-                return Ok(Some(stall));
-            }
-        }
-        Ok(None)
-    }
-
-    fn release_pulls(&self, peer: Peer, cx: &mut Context) {
-        if self.pulls > 0 {
-            cx.shape.shards().for_each(|shard| cx.post.ask_shard(shard, ShardOp::Release(peer)));
-        }
-    }
-
-    fn note_change(&mut self, id: ConnectionId, changed: &mut Vec<ConnectionId>, cx: &mut Context) {
-        if self.hung_up {
-            self.outbox = Outbox::default();
-        }
-        cx.unsent_bytes = cx.unsent_bytes - self.counted_unsent_bytes + self.outbox.len();
-        self.counted_unsent_bytes = self.outbox.len();
-        if !std::mem::replace(&mut self.is_changed, true) {
-            changed.push(id);
-        }
-    }
 }

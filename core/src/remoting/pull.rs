@@ -104,16 +104,18 @@ impl Connection {
     ) {
         let Pulled { found, next, offsets } = pulled;
         let (code, messages) = match found {
-            // Held pulls wake whether or not their client is reading.
-            Found::Messages(messages)
-                if self.room_for_messages(cx) == 0 || !self.may_be_sent(messages.iter(), cx) =>
-            {
-                Mark::PullDeferredForSlowReader.hit();
-                pull.wish.hold = Duration::ZERO;
+            Found::Messages(messages) => {
                 let reply_bytes = messages.iter().map(|message| message.len()).sum();
-                return self.deferred.push_back(Deferred { head, shard, pull, reply_bytes });
+                // Held pulls wake whether or not their client is reading.
+                if self.room_for_messages(cx) == 0
+                    || !crowding::admits(cx.unsent_bytes, reply_bytes, &cx.config)
+                {
+                    Mark::PullDeferredForSlowReader.hit();
+                    pull.wish.hold = Duration::ZERO;
+                    return self.deferred.push_back(Deferred { head, shard, pull, reply_bytes });
+                }
+                (reply::SUCCESS, messages)
             }
-            Found::Messages(messages) => (reply::SUCCESS, messages),
             Found::NothingNew => (reply::PULL_NOT_FOUND, Vec::new()),
             Found::NoMatch => (reply::PULL_RETRY_IMMEDIATELY, Vec::new()),
             Found::OutOfRange => (reply::PULL_OFFSET_MOVED, Vec::new()),

@@ -3,26 +3,25 @@
 use super::Front;
 use super::exchange::Stall;
 use crate::context::Context;
+use crate::probe::Mark;
 use crate::{ConnectionId, crowding};
 
 impl Front {
     pub(super) fn relieve(&mut self, cx: &mut Context) {
         let now = cx.now.monotonic;
         let limit = crowding::reply_limit(&cx.config);
-        if self.reply_watch.is_due(cx.unsent_bytes >= limit, now) {
-            let holders = self.connections.iter().map(|(id, it)| (*id, it.outbox.len()));
-            let stuck = self.reply_watch.look(holders, limit, now);
+        let holders = self.connections.iter().map(|(id, it)| (*id, it.outbox.len()));
+        if let Some(stuck) = self.reply_watch.turn(cx.unsent_bytes, limit, holders, now) {
             self.close_stuck(stuck, "replies that they did not read", cx);
             self.repeat_waiting_pulls(limit.saturating_sub(cx.unsent_bytes), cx);
         }
         let limit = cx.config.sizes.partial_frame_bytes.max(cx.config.limits.message_bytes);
-        if self.request_watch.is_due(self.inbox_bytes >= limit, now) {
-            // Large frames, and those who wait for the broker, have limits of their own.
-            let holders = self.connections.iter().filter(|(_, it)| {
-                matches!(it.stall, None | Some(Stall::Backlog)) && !it.inbox.has_large_frame()
-            });
-            let holders = holders.map(|(id, it)| (*id, it.inbox.len()));
-            let stuck = self.request_watch.look(holders, limit, now);
+        // Large frames, and those who wait for the broker, have limits of their own.
+        let holders = self.connections.iter().filter(|(_, it)| {
+            matches!(it.stall, None | Some(Stall::Backlog)) && !it.inbox.has_large_frame()
+        });
+        let holders = holders.map(|(id, it)| (*id, it.inbox.len()));
+        if let Some(stuck) = self.request_watch.turn(self.inbox_bytes, limit, holders, now) {
             self.close_stuck(stuck, "requests that they did not finish", cx);
         }
     }
@@ -44,6 +43,7 @@ impl Front {
                 self.next_to_repeat = at;
                 return self.reply_watch.wake(cx.now.monotonic);
             }
+            Mark::PullWaitedForCrowd.hit();
             room = room.saturating_sub(bytes);
             connection.repeat_deferred(id, &mut self.requests, cx);
         }

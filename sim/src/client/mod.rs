@@ -289,7 +289,7 @@ fn launch<'a>(spec: &'a Spec, role: Role<'a>, context: &mut Context) -> Box<dyn 
         Role::Audit => Box::new(operator::Operator::auditing(&context.env.model)),
         Role::Producer(producer) => Box::new(producer::Sender::new(producer, context)),
         Role::Consumer(group) => Box::new(consumer::Receiver::new(group, context)),
-        Role::Tool(ToolSpec { kind: ToolKind::Grower, every }) => {
+        Role::Tool(ToolSpec { kind: ToolKind::Grower, every, .. }) => {
             Box::new(grower::Grower::new(every.0, context))
         }
         Role::Tool(tool) => Box::new(tool::Tool::new(spec, tool)),

@@ -58,6 +58,7 @@ impl Allowance<'_> {
             + self.shards * (sizes.entry_bytes + 4 * BLOCK_BYTES)
             + reading_bytes.min(self.shards * (COLD_READ_BYTES + item))
             + orphaned_bytes;
+        let mut crowd_bytes = 0;
         for Buffers { unread_bytes, unsent_bytes, .. } in connections {
             ensure!(
                 unsent_bytes <= 2 * sizes.unsent_bytes + PULL_BYTES + item + ANSWER_BYTES,
@@ -65,7 +66,15 @@ impl Allowance<'_> {
                 "{unsent_bytes} bytes wait for one client to read them"
             );
             allowed += SMALL_FRAME_BYTES + unread_bytes + unsent_bytes;
+            crowd_bytes += unsent_bytes.saturating_sub(SMALL_FRAME_BYTES);
         }
+        // Each of the two protocols has this limit, which small replies may pass by a quarter.
+        let reply_limit = (8 * sizes.unsent_bytes).max(3 * self.config.limits.message_bytes);
+        ensure!(
+            crowd_bytes <= 2 * (reply_limit + reply_limit / 4 + PULL_BYTES + item) + ANSWER_BYTES,
+            BoundedMemory,
+            "{crowd_bytes} bytes wait for a worker's clients to read them"
+        );
         ensure!(
             held_bytes <= allowed,
             BoundedMemory,

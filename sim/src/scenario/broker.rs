@@ -23,6 +23,7 @@ pub(crate) struct BrokerSpec {
     pub(crate) disk_budget: Option<Size>,
     #[serde(with = "word")]
     pub(crate) when_full: WhenFull,
+    pub(crate) max_message_size: Option<Size>,
     pub(crate) delivery: DeliverySpec,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) sizes: BTreeMap<Buffer, Size>,
@@ -58,6 +59,7 @@ impl Default for BrokerSpec {
             retention: Span(retention),
             disk_budget: None,
             when_full,
+            max_message_size: None,
             delivery: DeliverySpec::default(),
             sizes: BTreeMap::new(),
         }
@@ -80,6 +82,9 @@ impl BrokerSpec {
             delivery: self.delivery.settings(),
             ..Config::default()
         };
+        if let Some(size) = self.max_message_size {
+            config.limits.message_bytes = size.bytes();
+        }
 
         let sizes = &mut config.sizes;
         for (buffer, size) in &self.sizes {

@@ -100,7 +100,7 @@ impl Spec {
     pub(crate) fn client_names(&self) -> impl Iterator<Item = String> {
         let producers = self.producers.iter().map(|producer| producer.name.clone());
         let consumers = self.groups.iter().flat_map(GroupSpec::consumer_names);
-        let tools = self.tools.iter().map(|tool| tool.kind.to_string());
+        let tools = self.tools.iter().flat_map(ToolSpec::client_names);
         let workers = self.workloads.iter().flat_map(WorkloadSpec::client_names);
         producers.chain(consumers).chain(tools).chain(workers)
     }
@@ -244,6 +244,17 @@ pub(crate) enum Habits {
 pub(crate) struct ToolSpec {
     pub(crate) kind: ToolKind,
     pub(crate) every: Span,
+    #[serde(default = "one")]
+    pub(crate) clients: u32,
+}
+
+impl ToolSpec {
+    pub(crate) fn client_names(&self) -> impl Iterator<Item = String> {
+        (1..=self.clients).map(|number| match number {
+            1 => self.kind.to_string(),
+            _ => format!("{}-{number}", self.kind),
+        })
+    }
 }
 
 #[derive(

@@ -146,7 +146,7 @@ fn tool(random: &mut Random, kind: ToolKind, duration: Span) -> ToolSpec {
         ToolKind::Flood | ToolKind::SlowReader => random.magnitude(2, 6),
         _ => random.magnitude(30, 300),
     };
-    ToolSpec { kind, every: Span::millis(duration.0.as_millis() as u64 / turns) }
+    ToolSpec { kind, every: Span::millis(duration.0.as_millis() as u64 / turns), clients: 1 }
 }
 
 fn faults(random: &mut Random, spec: &Spec) -> Vec<Fault> {

@@ -7,7 +7,7 @@ use gantry_core::config::{CLUSTER_SIZES, Flush, MAX_QUEUES};
 use gantry_core::disk::BLOCK_BYTES;
 use toml::de::{DeTable, DeValue};
 
-use super::{Fault, FaultKind, Size, Span, Spec, WorkloadSpec};
+use super::{Fault, FaultKind, Size, Span, Spec, ToolKind, WorkloadSpec};
 use crate::check::MIN_BODY_BYTES;
 
 const MAX_DURATION: Span = Span::secs(30 * 24 * 3600);
@@ -200,7 +200,10 @@ fn check(spec: &Spec) -> Result<(), Mistake> {
         group.tags.iter().try_for_each(|tag| table.word("tags", tag))?;
     }
     for (table, tool) in Table::each("tool", &spec.tools) {
-        table.new_name("kind", tool.kind.to_string(), &mut clients)?;
+        // The others' checks count on being alone.
+        let is_crowd = matches!(tool.kind, ToolKind::SlowReader | ToolKind::Garbage);
+        table.within("clients", tool.clients, 1..=if is_crowd { 50 } else { 1 })?;
+        tool.client_names().try_for_each(|name| table.new_name("kind", name, &mut clients))?;
         let shortest = Span(spec.duration.0 / 10_000).max(Span::millis(1));
         table.within("every", tool.every, shortest..=MAX_DURATION)?;
     }

@@ -252,9 +252,10 @@ impl<'a> World<'a> {
             Phase::Setup => {
                 let spec = self.spec;
                 let members = spec.groups.iter().flat_map(|it| (0..it.consumers).map(move |_| it));
+                let tools = spec.tools.iter().flat_map(|it| (0..it.clients).map(move |_| it));
                 let roles = (spec.producers.iter().map(Role::Producer))
                     .chain(members.map(Role::Consumer))
-                    .chain(spec.tools.iter().map(Role::Tool));
+                    .chain(tools.map(Role::Tool));
                 self.assign(std::iter::once(Some(Role::Steward)).chain(roles.map(Some)));
                 self.start_workloads();
                 Phase::Load
