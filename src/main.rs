@@ -13,6 +13,7 @@ mod admin;
 mod bench;
 mod cluster;
 mod consume;
+mod harmless;
 mod import;
 mod link;
 mod name_servers;
@@ -21,6 +22,7 @@ mod send;
 mod serve;
 mod settings;
 mod sim;
+mod small_file;
 mod store;
 mod user;
 

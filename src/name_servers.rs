@@ -80,8 +80,8 @@ impl NameServers {
         write: impl Fn(FrameWriter),
     ) -> anyhow::Result<Reply> {
         let brokers = self.call(request::CLUSTER_INFO, |frame| frame.end())?.brokers()?;
-        let masters = brokers.iter().filter_map(|broker| broker.broker_addrs.get(&0));
-        self.call_any(&masters.map(|it| it.as_str().into()).collect::<Vec<_>>(), code, write)
+        let masters = brokers.iter().filter_map(|broker| broker.master());
+        self.call_any(&masters.map(Into::into).collect::<Vec<_>>(), code, write)
     }
 
     /// The same, of the first of these servers that answers.

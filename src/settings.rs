@@ -76,7 +76,7 @@ pub(crate) struct Settings {
     #[arg(value_name = "PORT", default_value_t = DEFAULT.broker_port)]
     broker_port: u16,
 
-    /// The port for gRPC clients, or 0 for any free one. By default 8081, or any if that is taken
+    /// The port for gRPC clients, or 0 for any free one. By default 8081, or any if that is taken or the broker's port is 0
     #[arg(long, help_heading = NETWORK, value_name = "PORT")]
     grpc_port: Option<u16>,
 
@@ -187,29 +187,29 @@ pub(crate) struct Settings {
     auto_create_groups: bool,
 
     /// The delay of each level, from level 1 on. Retries start at level 3
-    #[arg(long, env = "GANTRY_DELAY_LEVELS", help_heading = DELIVERY)]
+    #[arg(long, help_heading = DELIVERY)]
     #[arg(value_name = "DURATIONS", default_value_t = Spans(DEFAULT.delivery.delay_levels.clone()))]
     delay_levels: Spans,
 
     /// How long a transaction may stay undecided before its producers are asked
-    #[arg(long, env = "GANTRY_TRANSACTION_TIMEOUT", help_heading = DELIVERY)]
+    #[arg(long, help_heading = DELIVERY)]
     #[arg(value_name = "DURATION", default_value_t = Span(DEFAULT.delivery.transaction_timeout))]
     transaction_timeout: Span,
 
     /// How long until they are asked again
-    #[arg(long, env = "GANTRY_TRANSACTION_CHECK_INTERVAL", help_heading = DELIVERY)]
+    #[arg(long, help_heading = DELIVERY)]
     #[arg(value_name = "DURATION")]
     #[arg(default_value_t = Span(DEFAULT.delivery.transaction_check_interval))]
     transaction_check_interval: Span,
 
     /// How often they are asked. After that the transaction is kept, undecided
-    #[arg(long, env = "GANTRY_TRANSACTION_CHECKS", help_heading = DELIVERY, value_name = "N")]
+    #[arg(long, help_heading = DELIVERY, value_name = "N")]
     #[arg(default_value_t = DEFAULT.delivery.transaction_checks)]
     #[arg(value_parser = value_parser!(u32).range(1..))]
     transaction_checks: u32,
 
     /// How long dead letters are kept, if that is longer than the retention
-    #[arg(long, env = "GANTRY_DEAD_LETTER_RETENTION", help_heading = DELIVERY)]
+    #[arg(long, help_heading = DELIVERY)]
     #[arg(value_name = "DURATION", default_value_t = Span(DEFAULT.delivery.dead_letter_retention))]
     dead_letter_retention: Span,
 

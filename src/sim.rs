@@ -1,6 +1,6 @@
 //! `gantry sim`: fault drills, and the search for bugs, without a cluster.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -8,14 +8,12 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant, SystemTime};
 use std::{fmt, fs, thread};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, bail};
 use gantry_sim::{NAMED, Report, Scenario, Summary, Violation};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use tracing_subscriber::filter::LevelFilter;
 use tracing_subscriber::fmt::format::Writer;
-
-const MAX_FILE_BYTES: u64 = 1 << 20;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -228,15 +226,10 @@ fn load(name: &str) -> anyhow::Result<Scenario> {
     if let Some((_, text)) = NAMED.iter().find(|(known, _)| *known == name) {
         return Ok(Scenario::parse(text)?);
     }
-    let mut text = String::new();
     let names = NAMED.map(|(name, _)| name).join(", ");
-    let file = fs::File::open(name).with_context(|| {
-        format!("{name:?} is not one of {names}, and cannot be opened as a file")
-    })?;
-    file.take(MAX_FILE_BYTES + 1)
-        .read_to_string(&mut text)
-        .with_context(|| format!("cannot read {name}"))?;
-    ensure!(text.len() as u64 <= MAX_FILE_BYTES, "{name} is over the limit of 1 MiB");
+    let read = || anyhow::Ok(String::from_utf8(crate::small_file::read(name.as_ref())?)?);
+    let text = read()
+        .with_context(|| format!("{name:?} is not one of {names}, and cannot be read as a file"))?;
     Scenario::parse(&text).with_context(|| name.to_owned())
 }
 

@@ -46,8 +46,8 @@ impl Target {
         let name = format!("gantry-bench-{:08x}", random_seed() as u32);
         let (mut masters, mut all_queues) = (Vec::new(), Vec::new());
         for broker in brokers {
-            let Some(master) = broker.broker_addrs.get(&0) else { continue };
-            masters.push(master.as_str().into());
+            let Some(master) = broker.master() else { continue };
+            masters.push(master.into());
             all_queues.extend((0..queues.into()).map(|queue_id| MessageQueue {
                 topic: name.clone(),
                 broker_name: broker.broker_name.clone(),

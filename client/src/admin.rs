@@ -168,7 +168,7 @@ impl Admin {
     async fn masters(&self) -> Result<Vec<Address>, Error> {
         let brokers = self.ask_name_server(calls::cluster_info).await?.brokers()?;
         let master = |broker: &gantry_core::wire::body::BrokerData| {
-            let address = broker.broker_addrs.get(&0).map(|address| address.as_str().into());
+            let address = broker.master().map(Into::into);
             address.ok_or_else(|| Error::NoRoute(broker.broker_name.clone()))
         };
         match brokers.first() {

@@ -42,7 +42,7 @@ pub use embedded::Embedded;
 pub use gantry_core::client::{
     ConsumerEvent, Error, Filter, Loss, Message, MessageId, Queue, Sent, Start, Strategy,
 };
-pub use gantry_core::wire::{Codec, decompressed_body};
+pub use gantry_core::wire::Codec;
 pub use gantry_runtime::tls::{Identity, Trust, client_config};
 pub use gantry_runtime::{Error as BrokerError, Options as BrokerOptions};
 #[cfg(all(feature = "glommio", target_os = "linux"))]

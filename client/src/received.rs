@@ -45,7 +45,7 @@ impl Received {
 
     /// The topic that it was sent to, also when it comes as a retry.
     pub fn topic(&self) -> &str {
-        let is_retry = self.queue.topic.starts_with("%RETRY%");
+        let is_retry = gantry_core::operator::retried_group(&self.queue.topic).is_some();
         let original = is_retry.then(|| self.property("RETRY_TOPIC")).flatten();
         let topic = original.unwrap_or(&self.queue.topic);
         self.namespace.unwrap(topic).unwrap_or(topic)

@@ -3,9 +3,8 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-pub use self::cluster::{
-    BROKER_PORT_STEP, CLUSTER_BROKERS, CLUSTER_SIZES, Cluster, MAX_CLUSTER_SHARDS,
-};
+pub(crate) use self::cluster::MAX_CLUSTER_SHARDS;
+pub use self::cluster::{BROKER_PORT_STEP, CLUSTER_BROKERS, CLUSTER_SIZES, Cluster};
 use crate::access::Access;
 use crate::disk::BLOCK_BYTES;
 
@@ -24,13 +23,13 @@ pub const MAX_MESSAGE_BYTES: usize = MAX_FRAME_BYTES - 256 * KIB;
 pub const MAX_SHARDS: u16 = 256;
 
 /// Shards share one device, where more than a few logs only split the group commit.
-pub const MAX_DEFAULT_SHARDS: u16 = 4;
+pub(crate) const MAX_DEFAULT_SHARDS: u16 = 4;
 
 /// Read or write queues of one topic.
 pub const MAX_QUEUES: u16 = 1024;
 
 /// The longest that a message may wait, or stay invisible.
-pub const MAX_DELAY: Duration = Duration::from_secs(366 * 24 * 3600);
+pub(crate) const MAX_DELAY: Duration = Duration::from_secs(366 * 24 * 3600);
 
 /// A broker's settings. All its workers get the same.
 #[derive(Debug, Clone)]
@@ -52,7 +51,7 @@ pub struct Config {
     /// How many workers there are.
     pub workers: u16,
     /// How many shards the store has. Without it, as many as it had, or for a new store one per
-    /// worker, up to [`MAX_DEFAULT_SHARDS`].
+    /// worker, up to 4.
     pub shards: Option<u16>,
     /// When a send is acknowledged.
     pub flush: Flush,

@@ -2,13 +2,10 @@
 //! a group.
 
 use std::ops::{AddAssign, Range, Sub};
-use std::sync::Arc;
 
-use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::{GroupId, TopicId};
-use crate::operation::Client;
 
 /// A request for one shard's figures.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -168,30 +165,6 @@ pub struct Shift {
     pub from: u64,
     /// Where it is now.
     pub to: u64,
-}
-
-/// A connection whose heartbeat named a producer group.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Producer {
-    pub(crate) group: Arc<str>,
-    pub(crate) client: Arc<Client>,
-    pub(crate) heard_ms: i64,
-}
-
-/// A question for one member of a group, whose reply is passed on unread.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Consultation {
-    pub(crate) group: Arc<str>,
-    pub(crate) client: Arc<str>,
-    pub(crate) question: Question,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) enum Question {
-    /// Its settings, queues and rates, and perhaps its threads' stacks.
-    Status { stacks: bool },
-    /// How its listener takes this message, in wire form. The message's shard fills it in.
-    Consume { locator: u64, message: Bytes },
 }
 
 impl Figures {

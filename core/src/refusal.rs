@@ -61,6 +61,10 @@ impl Refusal {
         Self::Unavailable(format!("the broker has reached its limit of {limit} held pulls"))
     }
 
+    pub(crate) fn unread_replies() -> Self {
+        Self::Unavailable("too many replies wait for clients to read them".into())
+    }
+
     pub(crate) fn overloaded() -> Self {
         Self::Unavailable("the broker is overloaded: its disk is not keeping up".into())
     }

@@ -1,6 +1,7 @@
 //! One thread's share of a broker: some connections and some shards, and what ties them together
 //! from the start of the process to its stop.
 
+mod coordinating;
 mod opening;
 mod phase;
 mod routing;

@@ -9,7 +9,7 @@ use comfy_table::{Table, presets};
 use serde_json::Value;
 
 use super::time;
-use crate::consume::show::{append_harmless, steers_display};
+use crate::harmless::{append_harmless, steers_display};
 
 /// A shell's code for a command that SIGPIPE ended.
 const BROKEN_PIPE: i32 = 141;

@@ -1,6 +1,6 @@
 //! `gantry consume`: a topic's messages on standard output.
 
-pub(crate) mod show;
+mod show;
 
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;

@@ -7,6 +7,7 @@
 mod messages;
 mod plan;
 mod positions;
+mod settings;
 mod timers;
 
 use std::fmt::Display;
@@ -116,7 +117,8 @@ impl Import {
         let cursors = self.read_timer_cursors(&plan).await.context("cannot read the timers")?;
         let topics = self.put_settings(&plan).await?;
         if args.settings_only {
-            return Ok(self.start_groups(&positions).await?);
+            self.start_groups(&positions).await?;
+            return Ok(self.restrict_topics(&topics).await?);
         }
         let stretches = self.copy_messages(&topics).await?;
         self.copy_timers(&plan, &cursors, args.is_final).await?;

@@ -4,15 +4,14 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, bail, ensure};
 use gantry_core::client::{Address, Error, calls};
-use gantry_core::wire::body::{BrokerData, MessageQueue, to_json};
-use gantry_core::wire::code::{perm, request};
+use gantry_core::operator::retried_group;
+use gantry_core::wire::body::{BrokerData, MessageQueue};
+use gantry_core::wire::code::request;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Args, Import};
 use crate::link::{Link, plain};
-
-const RETRY_PREFIX: &str = "%RETRY%";
 
 #[derive(Debug, Default)]
 pub(super) struct Plan {
@@ -31,8 +30,8 @@ pub(super) struct Plan {
 pub(super) struct Topic {
     pub(super) name: String,
     pub(super) lanes: Vec<Lane>,
-    settings: TopicConfig,
-    home: (String, Address),
+    pub(super) settings: TopicConfig,
+    pub(super) home: (String, Address),
 }
 
 /// A queue of the source, and the one that it becomes.
@@ -50,12 +49,12 @@ pub(super) struct Place {
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-struct TopicConfig {
-    read_queue_nums: u16,
-    write_queue_nums: u16,
-    perm: u8,
-    order: bool,
-    attributes: BTreeMap<String, String>,
+pub(super) struct TopicConfig {
+    pub(super) read_queue_nums: u16,
+    pub(super) write_queue_nums: u16,
+    pub(super) perm: u8,
+    pub(super) order: bool,
+    pub(super) attributes: BTreeMap<String, String>,
 }
 
 /// The replies that list things.
@@ -103,7 +102,7 @@ impl Plan {
         }
         // Pop consumers' retries are in topics called %RETRY%GROUP_TOPIC, which only RocketMQ serves.
         let is_for_pop = |name: &String, _: &mut Topic| {
-            name.strip_prefix(RETRY_PREFIX).is_some_and(|group| !plan.groups.contains_key(group))
+            retried_group(name).is_some_and(|group| !plan.groups.contains_key(group))
         };
         for (name, _) in plan.topics.extract_if(.., is_for_pop) {
             import.notes.push(format!(
@@ -138,7 +137,7 @@ impl Plan {
             let is_system = system.contains(&name)
                 || name.to_lowercase().starts_with("rmq_sys_")
                 || [cluster, broker, &format!("{cluster}_REPLY_TOPIC")].contains(&&*name)
-                || name.strip_prefix(RETRY_PREFIX).is_some_and(is_system_group);
+                || retried_group(&name).is_some_and(is_system_group);
             if is_system {
                 continue;
             }
@@ -168,69 +167,6 @@ impl Place {
     }
 }
 
-impl Import {
-    /// Makes the groups and the topics, and returns the topics that there are now.
-    pub(super) async fn put_settings<'a>(
-        &mut self,
-        plan: &'a Plan,
-    ) -> Result<Vec<&'a Topic>, Error> {
-        for (name, settings) in &plan.groups {
-            let reply = self
-                .target
-                .call(&plan.target, plain(request::PUT_GROUP, &[], &to_json(settings)))
-                .await?;
-            self.copied.groups +=
-                u64::from(self.excuse(format!("the group {name}"), reply.success())?.is_some());
-        }
-        let mut made = Vec::new();
-        for topic in plan.topics.values() {
-            let fields = [("topic", topic.name.as_str())];
-            let shown = plain(request::TOPIC_CONFIG, &fields, b"");
-            let present = self.target.call(&topic.home.1, shown).await?.json::<TopicConfig>();
-            // With fewer queues, the messages in the rest would be out of reach.
-            if present.is_ok_and(|it| usize::from(it.read_queue_nums) > topic.lanes.len()) {
-                self.failures
-                    .push(format!("the topic {}: it has more queues in Gantry", topic.name));
-                continue;
-            }
-            made.extend(self.put_topic(topic, perm::READ | perm::WRITE).await?.map(|()| topic));
-        }
-        self.copied.topics = made.len() as u64;
-        Ok(made)
-    }
-
-    /// Gives topics their own permissions, which might have kept their messages out.
-    pub(super) async fn restrict_topics(&mut self, topics: &[&Topic]) -> Result<(), Error> {
-        for topic in topics {
-            // RocketMQ 4 makes dead letters unreadable, and 5 has a further bit.
-            let is_dead = topic.name.starts_with("%DLQ%");
-            let permission = topic.settings.perm & (perm::READ | perm::WRITE | perm::INHERIT);
-            if permission != perm::READ | perm::WRITE && !is_dead {
-                self.put_topic(topic, permission).await?;
-            }
-        }
-        Ok(())
-    }
-
-    async fn put_topic(&mut self, topic: &Topic, permission: u8) -> Result<Option<()>, Error> {
-        let TopicConfig { write_queue_nums, order, attributes, .. } = &topic.settings;
-        // Gantry refuses it, and keeps a lite topic's messages until retention takes them.
-        let kept = attributes.iter().filter(|(key, _)| *key != "lite.topic.expiration");
-        let attributes: Vec<_> = kept.map(|(key, value)| format!("+{key}={value}")).collect();
-        let fields = [
-            ("topic", &*topic.name),
-            ("readQueueNums", &topic.lanes.len().to_string()),
-            ("writeQueueNums", &write_queue_nums.to_string()),
-            ("perm", &permission.to_string()),
-            ("order", &order.to_string()),
-            ("attributes", &attributes.join(",")),
-        ];
-        let reply =
-            self.target.call(&topic.home.1, plain(request::PUT_TOPIC, &fields, b"")).await?;
-        self.excuse(format!("the topic {}", topic.name), reply.success())
-    }
-}
-
 fn is_system_group(name: &str) -> bool {
     ["TOOLS_CONSUMER", "FILTERSRV_CONSUMER"].contains(&name)
         || ["SELF_TEST_", "CID_ONS", "CID_RMQ_SYS_", "CID_SYS_RMQ_"]
@@ -257,11 +193,8 @@ async fn brokers(link: &mut Link, name_servers: &[Address]) -> Result<Vec<Broker
 /// Leaving a broker out would shift the queues of those after it.
 fn masters(brokers: &[BrokerData]) -> anyhow::Result<BTreeMap<String, Address>> {
     let master = |broker: &BrokerData| {
-        let (name, address) = (&broker.broker_name, broker.broker_addrs.get(&0));
-        Ok((
-            name.clone(),
-            address.with_context(|| format!("{name:?} has no master"))?.as_str().into(),
-        ))
+        let (name, address) = (&broker.broker_name, broker.master());
+        Ok((name.clone(), address.with_context(|| format!("{name:?} has no master"))?.into()))
     };
     brokers.iter().map(master).collect()
 }

@@ -82,8 +82,7 @@ impl Registrar {
         let (version, brokers): Registration = reply.json()?;
         let present = self.link.call(&self.foreign, calls::cluster_info()).await?.brokers()?;
         for (ours, body) in &brokers {
-            let (name, address) =
-                (&ours.broker_name, ours.broker_addrs.get(&0).context("no address")?);
+            let (name, address) = (&ours.broker_name, ours.master().context("no address")?);
             // The name server would give that broker's clients to us, and its offsets mean nothing here.
             let rival = present.iter().filter(|theirs| theirs.broker_name == *name);
             let rival = rival

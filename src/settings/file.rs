@@ -1,19 +1,14 @@
 //! The configuration file: flat TOML, whose keys are the flags' names, or else RocketMQ's own.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow};
 use clap::error::ContextKind;
 use toml::de::{DeTable, DeValue};
 
 use super::broker_conf;
 use super::layers::{check, declared};
-
-/// Far more than all settings and their comments need. The path may be a log's, by mistake.
-const MAX_FILE_BYTES: u64 = 1024 * 1024;
 
 /// Each value as it would be typed, by its flag's name. All are known and valid.
 pub(super) type Values = BTreeMap<String, String>;
@@ -36,12 +31,9 @@ pub(super) struct Demand {
 }
 
 pub(super) fn read(path: &Path) -> anyhow::Result<Contents> {
-    let (name, mut bytes) = (path.display(), Vec::new());
+    let name = path.display();
     let unreadable = || format!("cannot read the configuration file {name}");
-    File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-        .with_context(unreadable)?;
-    ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "{name} is larger than 1 MiB");
+    let bytes = crate::small_file::read(path).with_context(unreadable)?;
     let line_of = |offset| 1 + bytes.iter().take(offset).filter(|&&byte| byte == b'\n').count();
     let toml = str::from_utf8(&bytes).map(|text| {
         let values = parse(text).map_err(|(offset, problem)| (line_of(offset), problem))?;

@@ -140,3 +140,9 @@ fn the_manual_lists_every_setting_as_it_is_declared() {
     let listed = manual.lines().filter(|line| line.starts_with("| `"));
     assert!(listed.eq(&rows), "docs/configuration.md should have these rows:\n{}", rows.join("\n"));
 }
+
+/// Clap would take an empty variable for a value.
+#[test]
+fn no_setting_reads_its_variable_past_the_layers() {
+    assert!(super::layers::declared().get_arguments().all(|setting| setting.get_env().is_none()));
+}

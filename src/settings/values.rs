@@ -164,10 +164,7 @@ pub(super) fn one_of<T: Display + Copy, const N: usize>(
 /// Host names, joined by commas.
 pub(super) fn host_names(text: &str) -> Result<Vec<String>, String> {
     let names = text.split([',', ' ']).map(str::trim).filter(|name| !name.is_empty());
-    let check = |name: &str| match name
-        .chars()
-        .all(|it| it.is_ascii_alphanumeric() || "-_.".contains(it))
-    {
+    let check = |name: &str| match is_host_name(name) {
         true => Ok(name.into()),
         false => Err(format!("{name:?} is not a host's name alone, such as mq.example.com")),
     };

@@ -1,7 +1,5 @@
 //! Reading RocketMQ 4's `plain_acl.yml`.
 
-use std::fs::File;
-use std::io::{self, Read};
 use std::path::Path;
 
 use anyhow::{Context, anyhow, bail, ensure};
@@ -9,9 +7,6 @@ use gantry_core::access::plain::PlainAccount;
 use gantry_core::access::{Revoke, UserEdit};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-
-/// Room for thousands of accounts, whose edits must then fit one frame.
-const MAX_FILE_BYTES: u64 = 1024 * 1024;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -34,8 +29,7 @@ pub(super) struct Import {
 
 pub(super) fn read(path: &Path) -> anyhow::Result<Import> {
     let import = || {
-        let text = io::read_to_string(File::open(path)?.take(MAX_FILE_BYTES + 1))?;
-        ensure!(text.len() as u64 <= MAX_FILE_BYTES, "it is larger than 1 MiB");
+        let text = String::from_utf8(crate::small_file::read(path)?)?;
         parse(text.trim_start_matches('\u{feff}'))
     };
     import().with_context(|| format!("cannot import {}", path.display()))

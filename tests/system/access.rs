@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use gantry_core::client::calls::{self, Call};
 use gantry_core::client::{Error, Reply};
-use gantry_core::wire::body::{Heartbeat, MessageQueue, ProducerData};
+use gantry_core::wire::body::{ConsumerData, Heartbeat, MessageQueue, ProducerData};
 use gantry_core::wire::code::{reply, request};
 use gantry_core::wire::{Frame, FrameWriter};
 use serde_json::json;
@@ -212,6 +212,23 @@ fn a_transaction_is_shown_to_and_ended_by_only_its_topics_producers() {
     // A check-back ahead of this reply would fail the call.
     assert_forbidden(&mut stranger, calls::end_transaction("payers", half, token, true), "orders");
     assert_eq!(broker.admin().read(&queue("orders", 0), 0).len(), 0);
+}
+
+#[test]
+fn a_heartbeat_may_name_the_groups_own_pop_retries_and_no_others() {
+    let broker = Guarded::start(&[]);
+    let mut member = broker.client("member", &["sub Topic:orders Group:tests"]);
+    let naming = |topic: &str| {
+        let subscription_data_set = vec![subscription(&queue(topic, 0), "*")];
+        let consumer = ConsumerData {
+            group_name: "tests".into(),
+            subscription_data_set,
+            ..Default::default()
+        };
+        Heartbeat { client_id: "c".into(), consumer_data_set: vec![consumer], ..Default::default() }
+    };
+    member.call(calls::heartbeat(&naming("%RETRY%tests_orders"))).success().unwrap();
+    assert_forbidden(&mut member, calls::heartbeat(&naming("%RETRY%other_orders")), "other_orders");
 }
 
 #[test]

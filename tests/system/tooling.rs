@@ -87,6 +87,25 @@ fn an_import_stops_at_what_is_refused_and_goes_on_from_there() {
 }
 
 #[test]
+fn an_import_of_the_settings_alone_keeps_a_topic_read_only() {
+    let (source, target) = (Server::new().started(), Server::new().started());
+    source
+        .client()
+        .call((request::PUT_TOPIC, |frame: FrameWriter| {
+            let frame = frame.text("topic", "archive").number("perm", 4);
+            frame.number("readQueueNums", 1).number("writeQueueNums", 1).end()
+        }))
+        .success()
+        .unwrap();
+    crate::commands::run(
+        &target,
+        &format!("import --settings-only --from {}", source.ports.name_server),
+    );
+    let send = target.client().send(&queue("archive", 0), b"late");
+    assert_refused(send, reply::NO_PERMISSION, "not writable");
+}
+
+#[test]
 fn an_import_signs_for_each_side() {
     let directory = scratch();
     let secrets = ["source", "target"].map(|name| directory.path().join(name));

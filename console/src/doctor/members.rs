@@ -94,7 +94,13 @@ impl Doctor<'_> {
         }
         let busy: BTreeSet<_> = positions.filter_map(|it| client_of(crowd, it.owner)).collect();
         idle.retain(|id| !busy.contains(&**id));
-        let (names, enough) = (language.list(&idle), members.next_multiple_of(queues));
+        // Each broker name has that many queues, in a shard of its own. Keys move between the names.
+        let shards: BTreeSet<_> = widest.0.iter().map(|place| place.shard).collect();
+        let enough = match shards.len() {
+            1 => members.next_multiple_of(queues).to_string(),
+            broker_names => format!("{} --allow-reorder", members.div_ceil(broker_names)),
+        };
+        let names = language.list(&idle);
         (!idle.is_empty()).then(|| Finding {
             kind: "more_consumers_than_queues",
             topic: Some(topic.clone()),

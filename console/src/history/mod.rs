@@ -62,16 +62,20 @@ pub(crate) async fn trace(
             complete = false;
         }
     }
-    // An order number can look like a locator, so it is looked up as a key too.
-    if found.is_empty() || key.parse::<u64>().is_ok() {
+    // An order number can look like a locator, and a message's own id like an offset id.
+    let is_number = key.parse::<u64>().is_ok();
+    if found.is_empty() || is_number || key.len() == 32 {
         let topics = match topic {
             Some(topic) => with_group_topics(broker, visitor.topic(topic).await?).await,
             None => all_topics(broker).await,
         };
         if found.is_empty() || topics.is_ok() {
             let (more, is_all) = search(broker, &topics?, key).await?;
+            if !is_number && !more.is_empty() {
+                (found, complete) = (Vec::new(), true);
+            }
+            complete &= is_all || more.is_empty() && !is_number && !found.is_empty();
             found.extend(more);
-            complete &= is_all;
         }
     }
     found.retain(|it| {

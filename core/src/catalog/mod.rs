@@ -68,6 +68,12 @@ pub(crate) struct Group {
     pub(crate) pop_topics: std::collections::BTreeSet<String>,
 }
 
+impl Group {
+    pub(crate) fn exists(&self) -> bool {
+        self.settings.is_some()
+    }
+}
+
 /// What a group asked of a topic, which need not exist yet.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Subscription {
@@ -77,6 +83,14 @@ pub(crate) struct Subscription {
     /// The newest filter of any member, for pulls that come after a restart and before a heartbeat.
     pub(crate) expression: Expression,
     pub(crate) version: i64,
+}
+
+impl Subscription {
+    /// A version is a time: in nanoseconds from Go clients, and in milliseconds from all others.
+    pub(crate) fn is_as_new_as(&self, version: i64) -> bool {
+        let in_ms = |time: i64| if time > 10_i64.pow(15) { time / 1_000_000 } else { time };
+        in_ms(self.version) >= in_ms(version)
+    }
 }
 
 /// Where a group that has no offset wants to start.
@@ -179,7 +193,7 @@ impl Catalog {
 
     /// A group that exists.
     pub(crate) fn group(&self, name: &str) -> Option<&Arc<Group>> {
-        self.remembered_group(name).filter(|group| group.settings.is_some())
+        self.remembered_group(name).filter(|group| group.exists())
     }
 
     /// A group that exists, or whose offsets were kept.
@@ -189,6 +203,12 @@ impl Catalog {
 
     pub(crate) fn group_by_id(&self, id: GroupId) -> Option<&Arc<Group>> {
         self.groups.by_id.get(&id)
+    }
+
+    /// A group that exists and is no tool's, so that messages are owed to it.
+    pub(crate) fn application_group(&self, id: GroupId) -> Option<&Group> {
+        let group = self.group_by_id(id)?;
+        (group.exists() && !names::is_tool_group(&group.name)).then_some(group)
     }
 
     pub(crate) fn remembered_groups(&self) -> impl ExactSizeIterator<Item = &Arc<Group>> {

@@ -27,7 +27,7 @@ const RESERVED_TOPICS: [&str; 7] = [
 
 /// The topics of RocketMQ's own whose names do not depend on the cluster's.
 pub(crate) fn system_topics<'a>() -> impl Iterator<Item = &'a str> {
-    RESERVED_TOPICS.into_iter().chain(["BenchmarkTest", "RMQ_SYS_TRACE_TOPIC"])
+    RESERVED_TOPICS.into_iter().chain(["BenchmarkTest", TRACE_TOPIC])
 }
 
 /// The topic through which a group's failed messages return.

@@ -53,9 +53,10 @@ pub struct TopicRoute {
 impl TopicRoute {
     /// Lists the queues of `topic`.
     pub fn new(topic: &str, route: &Route) -> Self {
-        let masters = route.broker_datas.iter().filter_map(|broker| {
-            Some((broker.broker_name.clone(), broker.broker_addrs.get(&0)?.as_str().into()))
-        });
+        let masters = route
+            .broker_datas
+            .iter()
+            .filter_map(|broker| Some((broker.broker_name.clone(), broker.master()?.into())));
         let mut listed = Self { masters: masters.collect(), ..Self::default() };
         for data in &route.queue_datas {
             let queues = |count: u16| {

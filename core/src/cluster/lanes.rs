@@ -78,6 +78,10 @@ impl Request {
 
     /// Whether it does no harm to carry it out twice.
     fn may_repeat(&self) -> bool {
+        // The second would be told that there is no such node.
+        if let Self::Coordinator(C::Edit(_, crate::operation::Edit::Seat(_, false))) = self {
+            return false;
+        }
         use {CoordinatorOp as C, ShardOp as S};
         if let Self::Shard(_, S::Query(_, query)) = self {
             return query.may_repeat();

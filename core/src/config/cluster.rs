@@ -13,7 +13,7 @@ pub const CLUSTER_BROKERS: u8 = 3;
 pub const CLUSTER_SIZES: RangeInclusive<usize> = 3..=7;
 
 /// The most shards of one broker name in a cluster, which leaves one for the catalog.
-pub const MAX_CLUSTER_SHARDS: u16 = (MAX_SHARDS - 1) / CLUSTER_BROKERS as u16;
+pub(crate) const MAX_CLUSTER_SHARDS: u16 = (MAX_SHARDS - 1) / CLUSTER_BROKERS as u16;
 
 /// Each further broker name listens this far above the one before.
 pub const BROKER_PORT_STEP: u16 = 10;

@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::Coordinator;
 use crate::catalog::{GroupId, TopicId};
 use crate::context::Context;
-use crate::figures::{Consultation, Producer};
 use crate::operation::{Answer, Caller, Push, Quoted, Refusal, Role};
+use crate::operation::{Consultation, Producer};
 
 /// Java 4 and Go let go of a queue 10 s after they hear of a reset, and take it again in their next
 /// rebalance. They hear from a pull, 3 s before this is counted from, or else now.

@@ -115,7 +115,7 @@ impl Editor<'_> {
         }
         for Interest { topic, expression, version, .. } in &membership.interests {
             let (since_ms, start) = match self.catalog.subscription(group, topic) {
-                Some(logged) if logged.version >= *version => continue,
+                Some(logged) if logged.is_as_new_as(*version) => continue,
                 Some(logged) => (logged.since_ms, logged.start),
                 None => (self.cx.now.wall_ms, membership.start),
             };

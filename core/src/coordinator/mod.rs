@@ -1,7 +1,7 @@
 //! The one owner of the catalog and of who is connected in which role. It lives beside shard 0.
 //!
 //! It answers only once every worker has seen the catalog that it decided against. So a client that
-//! hears "done" may ask any worker next.
+//! hears "done" may ask any worker next. Another node that lags is waited for only briefly.
 
 mod clients;
 mod disputes;

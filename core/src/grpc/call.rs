@@ -35,6 +35,7 @@ pub(super) struct Origin {
     /// It is text.
     pub(super) client: HeaderValue,
     pub(super) language: Language,
+    pub(super) is_node: bool,
     pub(super) principal: Principal,
 }
 

@@ -247,6 +247,8 @@ impl Exchange<'_> {
         let principal = self.cx.authenticate(claim, self.connection.peer.ip());
         let principal = principal.map_err(|why| Status::new(code::UNAUTHORIZED, why))?;
         let language = parse_language(header(LANGUAGE).unwrap_or_default());
+        // Node.js has no language of its own in the protocol.
+        let is_node = header(LANGUAGE) == Some(b"HTTP");
         let client = headers.remove(CLIENT_ID).filter(|id| {
             (1..=MAX_CLIENT_ID_BYTES).contains(&id.len()) && str::from_utf8(id.as_bytes()).is_ok()
         });
@@ -254,7 +256,7 @@ impl Exchange<'_> {
             let rule = format!("x-mq-client-id must be 1 to {MAX_CLIENT_ID_BYTES} bytes of text");
             Status::new(code::CLIENT_ID_REQUIRED, rule)
         })?;
-        Ok(Origin { client, language, principal })
+        Ok(Origin { client, language, is_node, principal })
     }
 
     fn read_upload(&mut self, mut upload: Upload, mut reader: Reader) {

@@ -138,6 +138,18 @@ impl Exchange<'_> {
     }
 
     pub(super) fn forward(&mut self, call: Call, (shard, receipt): (u8, Receipt)) {
+        // Node's lite consumer does not read how many attempts it has, and gives up after one.
+        let (Handle { group, queue, offset, token }, attempt) =
+            (receipt.handle, receipt.renewed_attempt);
+        if call.origin.is_node
+            && let Some(settings) =
+                self.cx.catalog.group_by_id(group).and_then(|it| it.settings.as_ref())
+            && (1..=settings.retry_max_times.max(0) as u32).contains(&attempt)
+        {
+            let invisible = back_off(settings, attempt, &self.cx.config);
+            let hide = Hide { group, queue, offset, token, invisible, forgive: false };
+            return self.change(call, (shard, receipt, hide));
+        }
         let caller = self.caller(Awaits::GiveUp(call));
         self.cx.post.ask_shard(shard, ShardOp::GiveUp(caller, receipt.handle));
     }

@@ -231,9 +231,11 @@ impl Exchange<'_> {
             // The route of a topic that is yet to be made lacks some types. The broker checks every send.
             publishing.validate_message_type = false;
             let (initial, max) = (Duration::from_millis(100).into(), Duration::from_secs(1).into());
+            // Go takes this number in place of the one that its application chose.
+            let own = settings.backoff_policy.as_ref().map(|policy| policy.max_attempts);
             let exponential_backoff = Some(ExponentialBackoff { initial, max, multiplier: 4.0 });
             settings.backoff_policy = Some(RetryPolicy {
-                max_attempts: 3,
+                max_attempts: own.filter(|attempts| *attempts > 0).unwrap_or(3),
                 exponential_backoff,
                 customized_backoff: None,
             });

@@ -7,8 +7,9 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use super::Producer;
 use super::{Batch, Client, Membership};
-use crate::figures::{Figures, Producer, Shift};
+use crate::figures::{Figures, Shift};
 use crate::store::QueueKey;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 use super::{Append, Caller, Life, Origin, Peer};
 use crate::access::UserEdit;
 use crate::catalog::{BrokerId, GroupId, GroupSettings, Start, TopicId, TopicSettings};
-use crate::figures::Consultation;
 use crate::filter::{Expression, Filter};
 use crate::wire::Language;
 
@@ -205,4 +204,28 @@ impl Push {
             Self::Rebalance(_) | Self::Reposition { .. } | Self::Check { .. } => None,
         }
     }
+}
+
+/// A connection whose heartbeat named a producer group.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Producer {
+    pub(crate) group: Arc<str>,
+    pub(crate) client: Arc<Client>,
+    pub(crate) heard_ms: i64,
+}
+
+/// A question for one member of a group, whose reply is passed on unread.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Consultation {
+    pub(crate) group: Arc<str>,
+    pub(crate) client: Arc<str>,
+    pub(crate) question: Question,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) enum Question {
+    /// Its settings, queues and rates, and perhaps its threads' stacks.
+    Status { stacks: bool },
+    /// How its listener takes this message, in wire form. The message's shard fills it in.
+    Consume { locator: u64, message: Bytes },
 }

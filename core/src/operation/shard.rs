@@ -8,10 +8,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use super::Consultation;
 use super::{Caller, Origin, Peer};
 use crate::access::Principal;
 use crate::catalog::{GroupId, Start, TopicId};
-use crate::figures::{Consultation, Reset, Survey};
+use crate::figures::{Reset, Survey};
 use crate::filter::Filter;
 use crate::lane::Manner;
 use crate::message::Draft;

@@ -35,7 +35,7 @@ impl Listing {
     }
 
     pub(super) fn groups(&self, cx: &Context) -> Page<GroupInfo, String> {
-        let existing = cx.catalog.remembered_groups().filter(|group| group.settings.is_some());
+        let existing = cx.catalog.remembered_groups().filter(|group| group.exists());
         self.page(existing.map(|group| &*group.name), |name| GroupInfo::of(name, cx))
     }
 
@@ -113,7 +113,7 @@ impl TopicInfo {
             write_queues: topic.settings.write_queue_nums,
         });
         let groups = cx.catalog.subscribers(name).filter_map(|id| cx.catalog.group_by_id(id));
-        let groups = groups.filter(|group| group.settings.is_some()).take(MAX_SUBSCRIBERS);
+        let groups = groups.filter(|group| group.exists()).take(MAX_SUBSCRIBERS);
         Ok(Self {
             name: name.into(),
             created_ms: first.created_ms,

@@ -234,7 +234,7 @@ fn node(cx: &Context) -> Node {
         shards: cx.shape.shards().collect(),
         workers: cx.config.workers,
         topics: cx.catalog.topic_names().len(),
-        groups: cx.catalog.remembered_groups().filter(|group| group.settings.is_some()).count(),
+        groups: cx.catalog.remembered_groups().filter(|group| group.exists()).count(),
         retention_ms: cx.config.retention.as_millis().try_into().unwrap_or(i64::MAX),
         drops_oldest: cx.config.when_full == crate::config::WhenFull::DropOldest,
         is_leaving: cx.cluster.is_leaving,

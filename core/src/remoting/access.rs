@@ -164,6 +164,7 @@ impl Connection {
 /// What each body names. They are read with their handlers' types, so that both see the same.
 pub(super) mod named {
     use super::Named::{self, Group, Topic};
+    use crate::catalog::names::retry_topic;
     use crate::operation::Refusal;
     use crate::remoting::admin::{Deletion, GroupConfig};
     use crate::remoting::exchange::Exchange;
@@ -175,7 +176,10 @@ pub(super) mod named {
     pub(in crate::remoting) fn in_heartbeat(exchange: &Exchange) -> Names {
         let consumers = exchange.body::<Heartbeat>()?.consumer_data_set.into_iter();
         let names = consumers.flat_map(|consumer| {
-            let topics = consumer.subscription_data_set.into_iter().map(|it| Topic(it.topic));
+            // Java 5 adds where RocketMQ keeps a pop's retries. A pull of it is checked as any other.
+            let pop_retries = retry_topic(&consumer.group_name) + "_";
+            let topics = consumer.subscription_data_set.into_iter().map(|it| it.topic);
+            let topics = topics.filter(move |it| !it.starts_with(&pop_retries)).map(Topic);
             [Group(consumer.group_name)].into_iter().chain(topics)
         });
         Ok(names.collect())

@@ -132,7 +132,7 @@ impl Exchange<'_> {
         let refusal = match (own, self.cx.catalog.subscription(group, topic)) {
             (Some((filter, known)), _) if *known >= version => return filter.clone().map(Some),
             // Some clients do not heartbeat on a new connection until their timer says so.
-            (None, Some(logged)) if logged.version >= version => {
+            (None, Some(logged)) if logged.is_as_new_as(version) => {
                 Mark::PullUsesLoggedSubscription.hit();
                 let Expression { language, text } = &logged.expression;
                 return self.cx.filters.parse(language, text).map(Some);

@@ -3,12 +3,17 @@
 
 use super::exchange::{Exchange, Halt, Handled};
 use super::pending::Awaits;
+use crate::catalog::names;
 use crate::operation::{Decision, Refusal, Search, SendBack, ShardOp};
 use crate::store::shard_of;
+use crate::wire::SHORT_TOPIC_BYTES;
 use crate::wire::{OffsetId, sys_flag};
 
 /// As RocketMQ's, which its tools are written for.
 const MAX_FOUND_BY_KEY: usize = 64;
+
+/// Release 5.0.0, before which no client reads the longer length of a topic's name.
+const LONG_TOPIC_VERSION: i32 = 413;
 
 impl Exchange<'_> {
     pub(super) fn query_by_key(&mut self) -> Handled {
@@ -45,7 +50,17 @@ impl Exchange<'_> {
         let (frame, (shard, locator)) = (self.frame, self.locator("offset")?);
         let (delay_level, max_retries) =
             (frame.number("delayLevel")?, frame.optional_number("maxReconsumeTimes")?);
-        let (group, mut offset_id) = (self.group(&frame.text("group")?)?, Vec::new());
+        let name = frame.text("group")?;
+        // Refused, the client keeps the message and tries it again by itself.
+        if frame.head.version < LONG_TOPIC_VERSION
+            && names::retry_topic(&name).len() > SHORT_TOPIC_BYTES
+        {
+            return Err(Refusal::BadMessage(format!(
+                "this client cannot read a retry topic whose name is over {SHORT_TOPIC_BYTES} bytes"
+            ))
+            .into());
+        }
+        let (group, mut offset_id) = (self.group(&name)?, Vec::new());
         OffsetId { store_host: self.connection.store_host, locator }.encode(&mut offset_id);
         let caller = self.caller(Awaits::Reply);
         let principal = self.connection.principal.clone();

@@ -148,10 +148,16 @@ impl Front {
         }
         let id = pending.connection;
         let Some(connection) = self.connections.get_mut(&id) else { return };
-        if let (Some(source), Ok(Answer::Popped(popped))) = (pending.pop_source(), &mut result)
+        if let (Some((source, ordered)), Ok(Answer::Popped(popped))) =
+            (pending.pop_source(), &mut result)
+            && !popped.messages.is_empty()
             && !connection.may_be_sent(popped.messages.iter().map(|(_, it)| it), cx)
         {
-            connection.give_back(id, source, popped, &mut self.requests, cx);
+            // An ordered one may repeat a pop whose reply is on its way, so its messages stay hidden.
+            match ordered {
+                true => result = Err(Refusal::unread_replies()),
+                false => connection.give_back(id, source, popped, &mut self.requests, cx),
+            }
         }
         if pending.reply(result, connection, self.requests.stopping, cx) {
             connection.stall = None;

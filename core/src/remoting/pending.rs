@@ -163,10 +163,14 @@ impl Pending {
         if let Awaits::Send { began, .. } = self.awaits { Some(began) } else { None }
     }
 
-    /// Whose pop it is, and of what.
+    /// Whose pop it is and of what, and whether it is ordered.
     #[inline]
-    pub(super) fn pop_source(&self) -> Option<(GroupId, TopicId)> {
-        if let Awaits::Pop { source, .. } = self.awaits { Some(source) } else { None }
+    pub(super) fn pop_source(&self) -> Option<((GroupId, TopicId), bool)> {
+        if let Awaits::Pop { source, ordered, .. } = self.awaits {
+            Some((source, ordered))
+        } else {
+            None
+        }
     }
 
     /// Writes the reply, and tells whether that ends the connection's stall.
@@ -231,8 +235,7 @@ impl Pending {
                     .end()
             }
             (_, Ok(Answer::Messages(found))) if !connection.may_be_sent(found.iter(), cx) => {
-                let problem = "too many replies wait for clients to read them";
-                connection.refuse(head, &Refusal::Unavailable(problem.into()), stopping);
+                connection.refuse(head, &Refusal::unread_replies(), stopping)
             }
             (_, Ok(answer)) => connection.reply(head, answer, cx),
         }

@@ -271,7 +271,10 @@ impl Exchange<'_> {
         topic: &str,
         id: u16,
     ) -> Result<(u8, GroupId, QueueKey), Refusal> {
-        let topic = self.topic(topic).ok_or_else(|| Refusal::no_topic(topic))?;
+        // A Java consumer takes its namespace off a popped message, and does not put it back.
+        let in_namespace = || self.topic(&format!("{}%{topic}", group.split_once('%')?.0));
+        let topic =
+            self.topic(topic).or_else(in_namespace).ok_or_else(|| Refusal::no_topic(topic))?;
         let group = self.cx.catalog.group(group).ok_or_else(|| Refusal::no_group(group))?;
         Ok((topic.shard, group.id, QueueKey { topic: topic.id, id }))
     }

@@ -9,8 +9,8 @@ use crate::context::Context;
 use crate::operation::{Caller, Found, Pull, Pulled, Refusal, ShardOp, Wish};
 use crate::probe::Mark;
 use crate::store::QueueKey;
-use crate::wire::Head;
 use crate::wire::code::{pull_flag, reply};
+use crate::wire::{Head, Language};
 use crate::{ConnectionId, crowding};
 
 /// Pulls that are not held may still be waiting for the disk.
@@ -50,7 +50,12 @@ impl Exchange<'_> {
 
         let filter = if flags & pull_flag::SUBSCRIPTION != 0 {
             let text = |key| frame.text(key).unwrap_or_default();
-            self.cx.filters.parse(&text("expressionType"), &text("subscription"))?
+            let (language, expression) = (text("expressionType"), text("subscription"));
+            // Go's pull consumer calls any filter a tag here, and only its heartbeat knows better.
+            let logged = self.cx.catalog.subscription(group, &topic_name).map(|it| &it.expression);
+            let same =
+                logged.filter(|it| frame.head.language == Language::Go && it.text == expression);
+            self.cx.filters.parse(same.map_or(&language, |it| &it.language), &expression)?
         } else {
             let version = frame.optional_number("subVersion")?.unwrap_or(0);
             let Some(filter) = self.subscribed_filter(&group_name, group, &topic_name, version)?

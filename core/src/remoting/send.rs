@@ -28,8 +28,8 @@ const MAX_BATCH_MESSAGES: usize = 65_536;
 
 const PROPERTIES_ARENA_BYTES: usize = 16 * 1024;
 
-/// Release 5.0.0, from which an ordered consumer counts one retry more when it gives up.
-const COUNTS_PAST_MAX_VERSION: i32 = 413;
+/// Release 5.1.1, from which an ordered consumer counts one retry more when it gives up.
+const COUNTS_PAST_MAX_VERSION: i32 = 435;
 
 /// The producer's id for a message, to echo in the reply. Those of stock clients have at most 56
 /// characters; a longer one is not echoed.

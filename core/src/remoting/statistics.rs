@@ -174,7 +174,7 @@ impl Gathering {
             figures.groups.iter().map(move |group| Reading { topic, figures, group })
         });
         let name_of = |group: GroupId| {
-            let group = cx.catalog.group_by_id(group).filter(|group| group.settings.is_some());
+            let group = cx.catalog.group_by_id(group).filter(|group| group.exists());
             group.map(|group| &*group.name)
         };
         match self.report {

@@ -186,9 +186,11 @@ impl Shard {
         let topic = topic_of(append.queue, cx)?;
         // What was accepted before must still reach its consumers, so it may use the reserve.
         if !matches!(origin, Origin::Client(_)) {
-            let is_refused =
-                self.room.is_exhausted() || self.log.buffered_bytes() > MAX_UNWRITTEN_FOR_SEND_BACK;
-            return if is_refused { Err(Refusal::disk_full()) } else { Ok(()) };
+            return match self.log.buffered_bytes() > MAX_UNWRITTEN_FOR_SEND_BACK {
+                _ if self.room.is_exhausted() => Err(Refusal::disk_full()),
+                true => Err(Refusal::overloaded()),
+                false => Ok(()),
+            };
         }
         if topic.settings.perm & perm::WRITE == 0 {
             return Err(Refusal::Forbidden(format!("the topic {} is not writable", topic.name)));

@@ -67,7 +67,7 @@ impl Shard {
             return cx.post.answer(caller, Err(Refusal::NotPopped(problem.into())));
         };
         // From a holder this reports a failure. After the last, no wait may keep its lane blocked.
-        let is_final = old.holder != 0 && !forgive && is_spent(old, group, cx);
+        let is_final = old.holder != 0 && !forgive && is_spent(old, group, false, cx);
         let flight = Flight {
             visible_ms: clock::after(clock_ms, if is_final { Duration::ZERO } else { invisible }),
             deliveries: old.deliveries.saturating_sub((forgive && !old.is_uncounted).into()),
@@ -100,14 +100,20 @@ impl Shard {
     pub(super) fn give_up(&mut self, caller: Caller, handle: Handle, cx: &mut Context) {
         let Handle { group, queue, offset, .. } = handle;
         if let Some(&Flight { deliveries, .. }) = self.flight(group, queue, offset) {
-            if self.decided.outbox.len() >= MAX_OUTBOX {
-                let problem = format!("{MAX_OUTBOX} dead letters are still on their way");
-                return cx.post.answer(caller, Err(Refusal::Unavailable(problem)));
+            if let Err(refusal) = self.require_outbox_room() {
+                return cx.post.answer(caller, Err(refusal));
             }
             let reason = "its consumer gave it up".into();
             self.bury(Move { group, queue, offset, deliveries, reason, is_redrive: false }, cx);
         }
         self.answer_after_commit(caller, Answer::Done, cx);
+    }
+
+    pub(super) fn require_outbox_room(&self) -> Result<(), Refusal> {
+        if self.decided.outbox.len() < MAX_OUTBOX {
+            return Ok(());
+        }
+        Err(Refusal::Unavailable(format!("{MAX_OUTBOX} dead letters are still on their way")))
     }
 
     /// Settles a message as a dead letter.
@@ -154,6 +160,12 @@ impl Shard {
 }
 
 /// Whether a message has had all the deliveries that its group allows.
-pub(super) fn is_spent(flight: &Flight, group: GroupId, cx: &Context) -> bool {
-    require_group(group, cx).is_ok_and(|it| flight.deliveries > it.retry_max_times.max(0) as u32)
+pub(super) fn is_spent(flight: &Flight, group: GroupId, is_remoting: bool, cx: &Context) -> bool {
+    /// A Java pop consumer with its defaults acknowledges a message that fails after this many
+    /// retries, which would lose it. So the group's equal default stops one short.
+    const JAVA_RETRIES: i32 = 16;
+    require_group(group, cx).is_ok_and(|settings| {
+        let retries = settings.retry_max_times.max(0);
+        flight.deliveries > (retries - i32::from(is_remoting && retries == JAVA_RETRIES)) as u32
+    })
 }

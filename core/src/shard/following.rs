@@ -43,7 +43,8 @@ impl Shard {
         let halves = state.ledger.halves.values().map(|half| half.topic);
         let topics = archive.topics().chain(halves).chain(state.owners().map(|(_, topic)| topic));
         let topics: Set<_> = topics.filter(|id| cx.catalog.topic_by_id(*id).is_none()).collect();
-        let groups = state.owners().map(|(group, _)| group);
+        let moves = state.ledger.outbox.values().map(|moving| moving.group);
+        let groups = state.owners().map(|(group, _)| group).chain(moves);
         let groups: Set<_> = groups.filter(|id| cx.catalog.group_by_id(*id).is_none()).collect();
         topics.into_iter().for_each(|topic| self.drop_topic(topic, cx));
         groups.into_iter().for_each(|group| self.drop_group(group, cx));

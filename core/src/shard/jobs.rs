@@ -15,10 +15,10 @@ use super::survey::Surveying;
 use crate::access::Principal;
 use crate::catalog::TopicId;
 use crate::context::Context;
-use crate::figures::{Consultation, Question};
 use crate::operation::{
     Answer, Caller, CoordinatorOp, Peer, Popped, RecallTimer, Refusal, SendBack, ShardOp,
 };
+use crate::operation::{Consultation, Question};
 use crate::probe::{Bug, Mark};
 use crate::store::{Load, QueueKey, Stored, Waiter};
 use crate::{Map, Moment};

@@ -134,6 +134,7 @@ impl Shard {
         self.leases = Leases::resume(&self.applied.state, cx.now.monotonic);
         self.decided = self.applied.state.ledger.clone();
         self.watch = Default::default();
+        self.meters = super::meters::Meters::new(cx.now.wall_ms);
         self.clock =
             Clock::resume(&self.applied, self.heard_clock.reading(cx.now.monotonic), cx.now);
         if !Bug::KeepOldSchedule.is_planted() {

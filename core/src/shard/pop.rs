@@ -194,7 +194,7 @@ impl Shard {
         self.settle_deleted(pop, queue, cx);
         let due = loop {
             let due = self.due_again(pop, queue, clock_ms);
-            if !self.retire(pop, queue, &due, clock_ms, cx) {
+            if !self.retire(pop, queue, &due, clock_ms, cx)? {
                 break due;
             }
         };
@@ -257,16 +257,17 @@ impl Shard {
         due: &[Due],
         clock_ms: i64,
         cx: &Context,
-    ) -> bool {
+    ) -> Result<bool, Refusal> {
         let (group, kept) = (pop.group, self.applied.archive.offsets(queue));
         let mut any = false;
         for (at, &(offset, flight)) in due.iter().enumerate() {
             if !kept.contains(&offset) {
                 self.post(Posting::Settled { group, queue, offsets: vec![offset] }, cx);
             } else if flight.visible_ms <= clock_ms
-                && is_spent(&flight, group, cx)
+                && is_spent(&flight, group, pop.manner.laning.is_none(), cx)
                 && leads(due, at)
             {
+                self.require_outbox_room()?;
                 Mark::PopAttemptsRanOut.hit();
                 let deliveries = flight.deliveries;
                 let reason =
@@ -277,7 +278,7 @@ impl Shard {
             }
             any = true;
         }
-        any
+        Ok(any)
     }
 
     /// Logs as popped whatever of `read` is still as it was planned.

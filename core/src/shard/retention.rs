@@ -317,11 +317,8 @@ impl Shard {
     fn is_owed(&self, part: &Part, cx: &Context) -> bool {
         let mut readers = self.applied.state.progress.get(&part.queue.topic).into_iter().flatten();
         let is_unread = readers.any(|(&id, progress)| {
-            let group = cx.catalog.group_by_id(id);
             progress.last_commit_ms.is_some_and(|then| cx.now.wall_ms - then < GROUP_ALIVE_MS)
-                && group.is_some_and(|group| {
-                    group.settings.is_some() && !names::is_tool_group(&group.name)
-                })
+                && cx.catalog.application_group(id).is_some()
                 && self.owed_from(id, part.queue) < part.end
         });
         let mut moves = self.decided.outbox.values();

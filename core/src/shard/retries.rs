@@ -58,8 +58,8 @@ impl Shard {
         if stored.placement != Placement::Queue || !self.is_kept(&stored, cx) {
             return Err(Refusal::no_message(back.locator));
         }
-        self.meters.note_sent_back((back.group, stored.topic), record.len(), cx.now.wall_ms);
         cx.authorise_message(&back.principal, &stored.message)?;
+        self.meters.note_sent_back((back.group, stored.topic), record.len(), cx.now.wall_ms);
         let (retries, queues) = (stored.message.reconsume_times.max(0), settings.retry_queue_nums);
         let max_retries =
             back.max_retries.filter(|max| *max >= 0).unwrap_or(settings.retry_max_times);

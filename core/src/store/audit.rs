@@ -313,10 +313,7 @@ impl Auditor<'_> {
         let files = self.list()?;
         let mut replies =
             self.read(Generations::reads(home, kind, &files).chain([DiskOp::List]))?;
-        Generations::load(home, kind, &files, &mut replies)?.ok_or_else(|| Fatal::Damaged {
-            file: home.file(kind, 0),
-            problem: "is missing or damaged in both copies".into(),
-        })
+        Generations::require(home, kind, &files, &mut replies)
     }
 
     fn list(&mut self) -> Result<Listing, Fatal> {

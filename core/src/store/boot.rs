@@ -155,9 +155,7 @@ impl Boot {
     ) -> Result<Vec<DiskOp>, Fatal> {
         let loaded = Generations::load::<Identity>(UNSALTED, FileKind::Identity, files, replies)?;
         self.stored = loaded.as_ref().map(|loaded| (loaded.value.shape(), loaded.files));
-        let only_after_use = [FileKind::Log, FileKind::Kept, FileKind::Index];
-        let mut used =
-            files.iter().filter(|(file, len)| only_after_use.contains(&file.kind) && **len > 0);
+        let mut used = files.iter().filter(|(file, len)| file.kind.is_of_a_segment() && **len > 0);
         if let Some((log, _)) = used.find(|(file, _)| !self.has_shard(file.shard)) {
             let problem = format!("is missing or damaged in both copies, though {log} holds data");
             return Err(Fatal::Damaged { file: UNSALTED.file(FileKind::Identity, 0), problem });

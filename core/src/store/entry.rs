@@ -104,6 +104,12 @@ pub(crate) struct Placed {
 }
 
 impl Entry {
+    /// Takes the entry for `position` off the front of `bytes`, if it is whole and intact.
+    pub(super) fn split_from(home: Home, position: u64, bytes: &mut Bytes) -> Option<Self> {
+        let len = Header::check(home, position, bytes)?.entry_len();
+        Some(Self::new(bytes.split_to(len.min(bytes.len())))).filter(|it| it.is_intact(home))
+    }
+
     /// Wraps bytes whose header is known to be intact.
     pub(super) fn new(bytes: Bytes) -> Self {
         Self { header: Header::read(&bytes), bytes }

@@ -98,6 +98,19 @@ impl Generations {
         Ok(Some(Loaded { value, packed, files, confirm: write_synced(file, 0, whole), mirror }))
     }
 
+    /// Like [`load`](Self::load), for a value that must be there.
+    pub(super) fn require<T: DeserializeOwned>(
+        home: Home,
+        kind: FileKind,
+        files: &Listing,
+        replies: &mut Replies,
+    ) -> Result<Loaded<T>, Fatal> {
+        Self::load(home, kind, files, replies)?.ok_or_else(|| Fatal::Damaged {
+            file: home.file(kind, 0),
+            problem: "is missing or damaged in both copies".into(),
+        })
+    }
+
     /// Writes the next generation. Call [`written`](Self::written) once that has succeeded.
     pub(super) fn write(&self, packed: &[u8]) -> DiskOp {
         write_synced(self.home.file(self.kind, self.free_slot), 0, self.encode(packed))

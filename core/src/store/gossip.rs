@@ -158,9 +158,8 @@ impl RaftMessage {
     pub(super) fn entries(&self, home: Home, mut body: Bytes) -> Option<Vec<Placed>> {
         let mut entries = Vec::with_capacity(self.segments.len());
         for (&segment, index) in self.segments.iter().zip(self.index + 1..) {
-            let header = Header::check(home, Header::claimed_position(&body)?, &body)?;
-            let entry = Entry::new(body.split_to(header.entry_len().min(body.len())));
-            (header.index == index && entry.is_intact(home)).then_some(())?;
+            let entry = Entry::split_from(home, Header::claimed_position(&body)?, &mut body)?;
+            (entry.header.index == index).then_some(())?;
             entries.push(Placed { entry, segment });
         }
         Some(entries)

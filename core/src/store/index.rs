@@ -1,11 +1,12 @@
 //! A segment's index while it is in memory: its messages by queue, by key and by due time.
 
 use std::collections::BTreeSet;
+use std::ops::Bound;
 
 use bytes::Bytes;
 
 use super::table::{FileWriter, KeyRow, Layout, Span, Table, TimerRow};
-use super::{Home, Logged, Placement, QueueKey, Row};
+use super::{Home, Logged, Placement, QueueKey, Row, TimerKey};
 use crate::Map;
 use crate::catalog::TopicId;
 
@@ -64,6 +65,11 @@ impl MemoryIndex {
 
     pub(super) fn rows(&self, queue: QueueKey) -> &[Row] {
         self.queues.get(&queue).map_or(&[], Vec::as_slice)
+    }
+
+    pub(super) fn timers_after(&self, key: TimerKey) -> impl Iterator<Item = TimerRow> {
+        let last = TimerRow { key, span: Span { position: u64::MAX, len: 0 } };
+        self.timers.range((Bound::Excluded(last), Bound::Unbounded)).copied()
     }
 
     /// Rows among which are all that have this hash.

@@ -184,10 +184,9 @@ impl Lender {
 /// The entries that `bytes` start with, as far as they are whole.
 fn intact_entries(home: Home, mut position: u64, extent: Extent, mut bytes: Bytes) -> Vec<Placed> {
     let next = || {
-        let len = Header::check(home, position, &bytes)?.entry_len();
-        let entry = Entry::new(bytes.split_to(len.min(bytes.len())));
-        position += len as u64;
-        entry.is_intact(home).then_some(Placed { entry, segment: extent.base })
+        let entry = Entry::split_from(home, position, &mut bytes)?;
+        position += entry.bytes.len() as u64;
+        Some(Placed { entry, segment: extent.base })
     };
     std::iter::from_fn(next).collect()
 }

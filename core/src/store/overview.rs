@@ -1,12 +1,9 @@
 //! What operators ask of the archive as a whole: its timers in order, and how its segments stand.
 
-use std::ops::Bound;
 use std::task::{Poll, ready};
 
 use super::segment::Index;
-use super::{
-    Archive, Extent, HeldFences, Reader, Span, TimerKey, TimerRow, Unreadable, position_of,
-};
+use super::{Archive, Extent, HeldFences, Reader, TimerKey, TimerRow, Unreadable, position_of};
 
 /// A look at the first timers and recalls after a key, which takes none of them.
 #[derive(Debug)]
@@ -45,11 +42,7 @@ impl TimerScan {
             });
             let found: Vec<TimerRow> = match &segment.index {
                 _ if !may_add => Vec::new(),
-                Index::Memory(index) => {
-                    let last = TimerRow { key: after, span: Span { position: u64::MAX, len: 0 } };
-                    let later = index.timers.range((Bound::Excluded(last), Bound::Unbounded));
-                    later.take(self.limit).copied().collect()
-                }
+                Index::Memory(index) => index.timers_after(after).take(self.limit).collect(),
                 _ => {
                     let before = |row: TimerRow| row.key <= after;
                     let bound = archive.lower_bound(extent.base, &mut self.fences, reader, before);

@@ -228,7 +228,8 @@ impl Recovery {
         &mut self,
         replies: &mut Replies,
     ) -> Result<(Box<Replay>, Recovered<S>), Fatal> {
-        let mut vote: Loaded<Vote> = self.load_either(FileKind::Vote, replies)?;
+        let mut vote: Loaded<Vote> =
+            Generations::require(self.home, FileKind::Vote, &self.files, replies)?;
         if vote.value.is_hollow {
             self.remains.get_or_insert_default();
         }
@@ -238,7 +239,7 @@ impl Recovery {
             (None, Default::default(), Generations::new(self.home, FileKind::Checkpoint))
         } else {
             let loaded: Loaded<Option<(Checkpoint, S)>> =
-                self.load_either(FileKind::Checkpoint, replies)?;
+                Generations::require(self.home, FileKind::Checkpoint, &self.files, replies)?;
             confirm.push(loaded.confirm);
             tidy.extend(loaded.mirror);
             (loaded.value, loaded.packed, loaded.files)
@@ -266,17 +267,6 @@ impl Recovery {
             vote,
         };
         Ok((Box::new(replay), Recovered::Checkpoint(Box::new(archive), state)))
-    }
-
-    fn load_either<T: DeserializeOwned>(
-        &self,
-        kind: FileKind,
-        replies: &mut Replies,
-    ) -> Result<Loaded<T>, Fatal> {
-        Generations::load(self.home, kind, &self.files, replies)?.ok_or_else(|| Fatal::Damaged {
-            file: self.home.file(kind, 0),
-            problem: "is missing or damaged in both copies".into(),
-        })
     }
 
     /// Finds the next entry that is known to be committed, across segments.

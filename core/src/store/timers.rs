@@ -1,7 +1,7 @@
 //! Pending timers. Each segment's index lists its own by due time, so firing is a merge of those
 //! lists, and memory holds one key per segment.
 
-use std::ops::{Bound, ControlFlow};
+use std::ops::ControlFlow;
 use std::task::{Poll, ready};
 
 use super::segment::Index;
@@ -84,8 +84,7 @@ impl Archive {
                 bound
             };
             let next = if let Index::Memory(index) = &self.segment(base).index {
-                let last = TimerRow { key: after, span: Span { position: u64::MAX, len: 0 } };
-                take(&mut index.timers.range((Bound::Excluded(last), Bound::Unbounded)).copied())
+                take(&mut index.timers_after(after))
             } else {
                 Mark::TimersReadFromDisk.hit();
                 take(

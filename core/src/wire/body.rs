@@ -34,6 +34,13 @@ pub struct BrokerData {
     pub cluster: String,
 }
 
+impl BrokerData {
+    /// The address that takes sends.
+    pub fn master(&self) -> Option<&str> {
+        self.broker_addrs.get(&0).map(String::as_str)
+    }
+}
+
 /// A topic's queues under one broker name.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]

@@ -17,6 +17,7 @@ mod writer;
 pub use compression::{Codec, body_start, decompressed_body};
 pub(crate) use frame::request_header_end;
 pub use frame::{BadField, Encoding, Frame, FrameError, Head, Language, VERSION, frame_len};
+pub(crate) use record::SHORT_TOPIC_BYTES;
 pub use record::{OffsetId, Record, body_crc, sys_flag};
 pub use text::Text;
 pub(crate) use text::hex_pair;

@@ -35,7 +35,7 @@ pub mod sys_flag {
 const MAGIC: u32 = 0xDAA3_20A7;
 /// Marks a two-byte topic length. Only Java 5 reads it, so it is used only where it must be.
 const MAGIC_LONG_TOPIC: u32 = 0xDAA3_20AB;
-const SHORT_TOPIC_BYTES: usize = 127;
+pub(crate) const SHORT_TOPIC_BYTES: usize = 127;
 const SYS_FLAG_AT: usize = 36;
 const BORN_HOST_AT: usize = 48;
 

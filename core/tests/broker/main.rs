@@ -2,11 +2,13 @@
 
 mod allocations;
 mod clocks;
+mod dead_letters;
 mod disk;
 mod full_disk;
 mod new_groups;
 mod overload;
 mod power_cuts;
+mod quirks;
 mod released_format;
 mod retention;
 mod rig;

@@ -12,7 +12,7 @@ use gantry_core::config::Sizes;
 use gantry_core::disk::{DiskOp, DiskTicket};
 use gantry_core::wire::body::{MessageQueue, Subscription};
 use gantry_core::wire::code::request;
-use gantry_core::wire::{Frame, FrameWriter, Head, Record, frame_len};
+use gantry_core::wire::{Frame, FrameWriter, Head, Language, Record, VERSION, frame_len};
 use gantry_core::{
     Config, ConnectionId, Fatal, Input, Moment, Now, Output, Service, Worker, WorkerId,
 };
@@ -59,6 +59,26 @@ pub(crate) fn put_topic(topic: &'static str, attributes: &'static str) -> impl C
     })
 }
 
+/// A pop of up to 32 messages, which stay hidden for a minute.
+pub(crate) fn pop<'a>(group: &'a str, subscription: &'a Subscription) -> calls::Pop<'a> {
+    let (invisible, hold) = (Duration::from_secs(60), Duration::ZERO);
+    let (born_ms, from_first, attempt) = (0, true, None);
+    calls::Pop {
+        group,
+        subscription,
+        max_messages: 32,
+        invisible,
+        hold,
+        born_ms,
+        from_first,
+        attempt,
+    }
+}
+
+pub(crate) fn everything(topic: &str) -> Subscription {
+    Subscription { topic: topic.into(), ..Subscription::default() }
+}
+
 /// Runs a call into the core, and says what it cost.
 pub(crate) type Meter = fn(&mut dyn FnMut()) -> u64;
 
@@ -77,6 +97,8 @@ pub(crate) struct Rig {
     pub(crate) failure: Option<Fatal>,
     /// What has come for each connection that the test works by itself. A closed one is gone.
     pub(crate) guests: BTreeMap<ConnectionId, BytesMut>,
+    /// The language and release that its requests claim.
+    pub(crate) client: (Language, i32),
     config: Arc<Config>,
     pub(crate) now: Now,
     worker: Worker,
@@ -109,6 +131,7 @@ impl Rig {
             may_fail: false,
             failure: None,
             guests: BTreeMap::new(),
+            client: (Language::Rust, VERSION),
             worker: Worker::new(config.clone(), WorkerId(0), 1, now),
             config,
             now,
@@ -265,7 +288,8 @@ impl Rig {
         let mut bytes = BytesMut::new();
         for call in calls {
             self.last_opaque += 1;
-            let head = Head::request(call.code(), self.last_opaque);
+            let (language, version) = self.client;
+            let head = Head { language, version, ..Head::request(call.code(), self.last_opaque) };
             call.write(FrameWriter::new(&mut bytes, head));
         }
         bytes.freeze()
@@ -321,6 +345,7 @@ impl Rig {
             Output::Close(connection) if self.guests.remove(&connection).is_some() => {}
             Output::Stopped(Err(failure)) if self.may_fail => self.failure = Some(failure),
             Output::Close(_) if self.may_fail => {}
+            Output::Operator { result: Ok(_), .. } => {}
             Output::Operator { .. }
             | Output::Close(_)
             | Output::Dial { .. }

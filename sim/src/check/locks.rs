@@ -10,6 +10,9 @@ const LEASE: Duration = Duration::from_millis(59_900);
 /// When a request came, and its place among those of its connection, which keep their order.
 pub(super) type Arrival = (Moment, u64);
 
+/// The place of a request whose connection was given up.
+const UNHEARD: u64 = u64::MAX;
+
 /// One client's dealings with the lock.
 #[derive(Debug, Default)]
 struct Claim {
@@ -46,7 +49,9 @@ impl Lock {
     ) -> Option<&str> {
         let claim = self.claims.entry(client.into()).or_default();
         claim.grant = claim.grant.max(Some((asked, now)));
-        claim.in_doubt = !heard;
+        // An unlock that was given up, and ended only after this arrived, may have come before or after.
+        let is_clouded = claim.unlocked.is_some_and(|it| it.1 == UNHEARD && it > asked);
+        claim.in_doubt = !heard || is_clouded;
         if !claim.is_binding(now) {
             return None;
         }
@@ -63,7 +68,7 @@ impl Lock {
     pub(super) fn end_unlock(&mut self, now: Moment, client: &str, asked: Arrival, heard: bool) {
         let claim = &mut self.claims[client];
         claim.open_unlocks -= 1;
-        claim.unlocked = claim.unlocked.max(Some(if heard { asked } else { (now, u64::MAX) }));
+        claim.unlocked = claim.unlocked.max(Some(if heard { asked } else { (now, UNHEARD) }));
         claim.in_doubt |= !heard;
     }
 

@@ -262,7 +262,7 @@ impl Process {
         if let Some((id, buffers)) = self.links.remove(&link) {
             self.threads[usize::from(id)].orphaned_bytes += buffers.unread_bytes;
             env.tap.closed(env.agenda.now(), link);
-            env.workloads.closed(link);
+            env.workloads.closed(env.agenda.now(), link);
             env.net.close(&mut env.agenda, link, Side::Broker, how);
         }
     }

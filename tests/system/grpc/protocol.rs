@@ -153,6 +153,42 @@ fn a_message_that_is_forwarded_twice_is_one_dead_letter() {
 }
 
 #[test]
+fn a_message_that_node_gives_up_early_gets_its_other_attempts() {
+    let server = Server::new().with(&["--delay-levels=10ms"]).started();
+    server.client().call(put_group(GROUP, json!({ "retryMaxTimes": 1 }))).success().unwrap();
+    let mut bare = Bare::connect(server.ports.grpc);
+    bare.client.set_header("x-mq-language", "HTTP");
+    bare.send(message("t", "1"));
+    for attempt in [1, 2] {
+        let got = bare.receive(&waiting(pushed("t", "")));
+        assert_eq!(deliveries(&got), [("1", attempt)]);
+        let forward = ForwardRequest {
+            group: GROUP.into(),
+            topic: "t".into(),
+            receipt_handle: handle(&got[0]),
+        };
+        assert_status(bare.status(Rpc::ForwardMessageToDeadLetterQueue, &forward), code::OK, "");
+    }
+    assert_eq!(bare.receive(&waiting(receive("%DLQ%tests"))).len(), 1);
+}
+
+#[test]
+fn a_producer_keeps_its_own_number_of_attempts() {
+    let (_server, mut bare) = started_with("t", "");
+    let settings = Some(Settings {
+        client_type: Some(ClientType::Producer as i32),
+        publishing: Some(Publishing::default()),
+        backoff_policy: Some(RetryPolicy { max_attempts: 1, ..RetryPolicy::default() }),
+        ..Settings::default()
+    });
+    let stream = bare.client.open("Telemetry").unwrap();
+    let command = TelemetryCommand { settings, ..TelemetryCommand::default() };
+    bare.client.write(stream, gantry_core::grpc::framed(&command), false);
+    let reply: TelemetryCommand = prost::Message::decode(bare.next_message(stream)).unwrap();
+    assert_eq!(reply.settings.unwrap().backoff_policy.unwrap().max_attempts, 1);
+}
+
+#[test]
 fn a_gzip_body_is_stored_so_that_remoting_consumers_can_read_it() {
     let (server, mut bare) = started_with("t", "");
     let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());

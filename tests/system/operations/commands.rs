@@ -124,6 +124,21 @@ fn lag_counts_what_the_filter_wants_and_a_reset_shows_its_effect_first() {
 }
 
 #[test]
+fn an_id_that_ends_in_a_locator_traces_its_own_message() {
+    let (server, orders) = (broker().started(), queue("orders", 0));
+    let mut client = server.client();
+    send_with(&mut client, &orders, &[("KEYS", "other")], b"other");
+    let other = json(&server, "message trace other")["items"][0]["message"]["locator"].clone();
+    let id = format!("AB00000000000000{:016X}", other.as_str().unwrap().parse::<u64>().unwrap());
+    send_with(&mut client, &orders, &[("UNIQ_KEY", &id)], b"own");
+    let items = json(&server, &format!("message trace {id}"))["items"].clone();
+    assert_eq!(
+        (items.as_array().unwrap().len(), items[0]["message"]["id"].as_str()),
+        (1, Some(&*id))
+    );
+}
+
+#[test]
 fn a_history_has_each_group_and_outlasts_a_crash() {
     let (mut server, orders) = (broker().started(), queue("orders", 0));
     let (mut client, everything) = (server.client(), subscription(&orders, "*"));

@@ -120,7 +120,7 @@ async fn only_committed_transactions_are_delivered(s: Stage) {
     };
     let first = start(|_| Decision::Unknown);
     first.begin(&s.name, numbered(0)).await.unwrap().roll_back().await.unwrap();
-    first.begin(&s.name, numbered(1)).await.unwrap().commit().await.unwrap();
+    first.begin_ordered(&s.name, "order-1", numbered(1)).await.unwrap().commit().await.unwrap();
     for undecided in [2, 3] {
         drop(first.begin(&s.name, numbered(undecided)).await.unwrap());
     }

@@ -55,7 +55,7 @@ impl Work<'_> {
             Ok(())
         })?;
         target.queues.truncate(1);
-        target.queues[0].topic = format!("%RETRY%{}", target.name);
+        target.queues[0].topic = gantry_core::operator::retry_topic(&target.name);
         self.deliver(node, &target, || {
             for locators in locators.chunks(IN_FLIGHT_BYTES.div_ceil(self.plan.body_bytes)) {
                 let returns = locators.iter().map(|&it| calls::send_back(&target.name, it, 1));

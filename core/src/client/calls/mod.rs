@@ -152,7 +152,7 @@ pub fn heartbeat(heartbeat: &Heartbeat) -> impl Call {
 }
 
 /// Leaves a consumer group.
-pub fn unregister(group: &str, client_id: &str) -> impl Call {
+pub(super) fn unregister(group: &str, client_id: &str) -> impl Call {
     call(request::UNREGISTER, move |frame| {
         frame.text("clientID", client_id).text("consumerGroup", group).end();
     })

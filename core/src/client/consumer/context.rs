@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::holding::{HoldingId, Step};
-use super::{ConsumerEvent, ConsumerOptions, Delivery, Filter, RETRY_PREFIX, Start};
+use super::{ConsumerEvent, ConsumerOptions, Delivery, Filter, Start};
 use crate::client::alarm::Alarm;
 use crate::client::presence::{Greeting, Presence};
 use crate::client::routes::{Lookup, Routes, TopicIndex, check_name};
@@ -76,7 +76,7 @@ impl Context {
             return Err(Error::Invalid("a consumer needs a topic".into()));
         }
         if options.is_clustering() && options.retry_topic {
-            topics.push((format!("{RETRY_PREFIX}{}", options.group), Filter::All));
+            topics.push((crate::catalog::names::retry_topic(&options.group), Filter::All));
         }
         let mut routes = Routes::new(options.name_servers.clone(), options.habits.routes, false)?;
         let mut subscriptions = Vec::new();

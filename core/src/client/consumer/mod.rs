@@ -30,8 +30,6 @@ use super::routes::TopicIndex;
 use super::{CallEvent, Error, Input, Machine, Output, Queue, Reply};
 use crate::{Map, Moment, Now, Set};
 
-const RETRY_PREFIX: &str = "%RETRY%";
-
 /// One member of a consumer group.
 ///
 /// The application takes messages with [`poll_delivery`](Source::poll_delivery), as many at once as
@@ -73,7 +71,7 @@ impl Consumer {
     }
 
     /// Takes back a message that the application has not finished, to be delivered after a pause.
-    pub fn give_back(&mut self, now: Now, delivery: Delivery, pause: Duration) {
+    pub(in crate::client) fn give_back(&mut self, now: Now, delivery: Delivery, pause: Duration) {
         self.context.now = now;
         let Delivery { ticket, offset, record, failures, .. } = delivery;
         self.update(ticket.holding, |holding, context| {

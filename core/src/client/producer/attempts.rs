@@ -37,7 +37,8 @@ impl Producer {
         let entry = self.lines.entry(self.line_of(&send));
         let (at, line) = (entry.index(), entry.or_default());
         let max_bytes = self.options.gather_bytes.min(self.options.message_bytes);
-        if line.waiting.back_mut().is_some_and(|last| last.absorb(&mut send, max_bytes)) {
+        let slack = self.options.send_timeout / 100;
+        if line.waiting.back_mut().is_some_and(|last| last.absorb(&mut send, max_bytes, slack)) {
             return Mark::SendsGathered.hit();
         }
         line.waiting.push_back(Box::new(send));

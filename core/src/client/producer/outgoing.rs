@@ -1,5 +1,7 @@
 //! One request's worth of messages, from when it is accepted until it has a result.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use smallvec::SmallVec;
 
@@ -78,10 +80,12 @@ impl Outgoing {
         self.bytes + MESSAGE_OVERHEAD_BYTES * self.items.len()
     }
 
-    /// Takes in a later send, if the two may share a request of up to `max_bytes`.
-    pub(super) fn absorb(&mut self, other: &mut Self, max_bytes: usize) -> bool {
+    /// Takes in a later send, if the two may share a request of up to `max_bytes`. They also share
+    /// the earlier deadline, which may cost the later one `slack` of its time.
+    pub(super) fn absorb(&mut self, other: &mut Self, max_bytes: usize, slack: Duration) -> bool {
         let fits = (self.kind, other.kind) == (Kind::Gathering, Kind::Gathering)
             && self.bytes + other.bytes <= max_bytes
+            && other.deadline <= self.deadline + slack
             && self.choice == other.choice;
         if fits {
             self.bytes += other.bytes;

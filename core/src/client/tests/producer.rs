@@ -225,3 +225,17 @@ fn a_refused_signature_is_not_tried_again_on_the_same_broker() {
     stage.reply(&send, reply::NO_PERMISSION, &[], "");
     assert!(matches!(&stage.results()[..], [Err(it)] if it.is_denied() && !it.is_transient()));
 }
+
+#[test]
+fn a_late_send_keeps_its_own_time_behind_others_that_wait() {
+    let mut stage = Stage::with(options());
+    let (timeout, in_order) = (options().send_timeout, || QueueChoice::ByKey("order-1".into()));
+    stage.send(in_order()).unwrap();
+    stage.grant(ROUTE, route(&["a"], 1));
+    stage.one(SEND_SHORT);
+    stage.send(in_order()).unwrap();
+    stage.wait(timeout * 9 / 10);
+    stage.send(in_order()).unwrap();
+    stage.wait(timeout / 2);
+    assert_eq!(stage.results().len(), 2);
+}

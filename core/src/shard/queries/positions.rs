@@ -29,7 +29,10 @@ impl Shard {
                     return Page { items, next: Some(place << 32 | at) };
                 }
                 work += 1;
-                let group = reader(*group, cx).filter(|it| only.is_none_or(|only| only == it.id));
+                let group = cx
+                    .catalog
+                    .application_group(*group)
+                    .filter(|it| only.is_none_or(|only| only == it.id));
                 let Some((group, topic)) = group.zip(cx.catalog.topic_by_id(*topic)) else {
                     continue;
                 };
@@ -53,7 +56,8 @@ impl Shard {
     pub(super) fn receptions(&self, stored: &Stored, wire: &[u8], cx: &Context) -> Vec<Reception> {
         let (queue, offset) = (stored.queue(), stored.message.queue_offset);
         let readers = self.applied.state.progress.get(&queue.topic).into_iter().flatten();
-        let readers = readers.filter_map(|(id, progress)| Some((reader(*id, cx)?, progress)));
+        let readers = readers
+            .filter_map(|(id, progress)| Some((cx.catalog.application_group(*id)?, progress)));
         let reception = |(group, progress): (&Group, &Progress)| {
             let verdict = match self.verdict(group.id, queue, offset, progress) {
                 Verdict::Consumed | Verdict::Delivered | Verdict::Waiting
@@ -160,10 +164,4 @@ pub(super) fn filter_of(group: GroupId, topic: TopicId, cx: &Context) -> Filter 
     let topic = cx.catalog.topic_by_id(topic);
     let logged = topic.and_then(|topic| cx.catalog.subscription(group, &topic.name));
     logged.and_then(|it| Filter::try_from(it.expression.clone()).ok()).unwrap_or(Filter::All)
-}
-
-/// A group that exists and is an application's.
-fn reader(id: GroupId, cx: &Context) -> Option<&Group> {
-    let group = cx.catalog.group_by_id(id)?;
-    (group.settings.is_some() && !names::is_tool_group(&group.name)).then_some(&**group)
 }

@@ -12,7 +12,7 @@ use super::parcel::{Parcel, Receipt, serial_of};
 use super::pops::Reset;
 use super::queues::{Queue, Station};
 use super::replies::Replies;
-use super::weather::{At, Weather};
+use super::weather::{At, Wait, Weather};
 use super::{Delay, Terms};
 use crate::check::{Rule, Verdict, ensure};
 use crate::net::LinkId;
@@ -42,6 +42,10 @@ pub(crate) struct Book {
     pub(super) replies: Replies,
     /// How often one of its connections has closed, or been too far behind to be asked anything.
     pub(super) upsets: u32,
+    /// By attempt id, the ordered pops that were not seen to bring messages: their numbers and waits.
+    pub(super) unseen_pops: Map<String, Vec<(i32, Wait)>>,
+    /// When the last of its connections closed.
+    pub(super) closed_at: Option<Moment>,
     /// Since when the group of the workload has surely been known to read its topic.
     pub(super) popped_at: Option<Moment>,
     /// The run is not over until every queue has been read to its end after this.
@@ -68,6 +72,8 @@ impl Book {
             members: Members::default(),
             replies: Replies::default(),
             upsets: 0,
+            unseen_pops: Map::default(),
+            closed_at: None,
             popped_at: None,
             read_after: Moment::ZERO,
             has_dropped: false,
@@ -182,7 +188,8 @@ impl Book {
         }
     }
 
-    pub(super) fn closed(&mut self, link: LinkId) {
+    pub(super) fn closed(&mut self, now: Moment, link: LinkId) {
+        self.closed_at = Some(now);
         self.upsets += 1;
         self.parcels.iter_mut().for_each(|parcel| parcel.flight.closed(link));
         self.members.closed(link);

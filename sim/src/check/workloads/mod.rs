@@ -76,9 +76,9 @@ impl Workloads {
         self.lines.insert(link, Line { book, client, tap, ..Line::default() });
     }
 
-    pub(crate) fn closed(&mut self, link: LinkId) {
+    pub(crate) fn closed(&mut self, now: Moment, link: LinkId) {
         if let Some(line) = self.lines.remove(&link) {
-            self.books[line.book].closed(link);
+            self.books[line.book].closed(now, link);
         }
     }
 

@@ -128,6 +128,7 @@ impl Book {
         flights
             .filter(|it| it.attempt.as_deref() == Some(&attempt))
             .for_each(|it| it.shorten(at, hidden));
+        self.unseen_pops.entry(attempt.into()).or_default().push((frame.head.opaque, hidden));
         Some(())
     }
 
@@ -140,8 +141,13 @@ impl Book {
     ) -> Verdict {
         self.popped_at.get_or_insert(at.now);
         let (pop_ms, records) = (reply.number::<i64>("popTime")?, records(reply)?);
-        let hidden = at.wait(arrived, Duration::from_millis(request.number("invisibleTime")?));
+        let mut hidden = at.wait(arrived, Duration::from_millis(request.number("invisibleTime")?));
         let attempt = request.text("attemptId").ok().map(String::from);
+        if let Some(others) = attempt.as_ref().and_then(|it| self.unseen_pops.get_mut(it)) {
+            others.retain(|(opaque, _)| *opaque != request.head.opaque);
+            let waits = others.iter().map(|(_, wait)| *wait);
+            hidden = waits.chain([hidden]).min_by_key(|it| at.left_of(*it)).unwrap_or(hidden);
+        }
         let most: usize = request.number("maxMsgNums")?;
         ensure!(
             (1..=most).contains(&records.len()) && records.is_sorted_by_key(|it| it.queue_offset),

@@ -1,6 +1,7 @@
 //! A reply reaches the client that waits for it, once, and its sender is told the truth.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use gantry_core::wire::Frame;
 use gantry_core::wire::code::reply;
@@ -10,6 +11,9 @@ use super::Book;
 use super::weather::At;
 use crate::check::{Rule, Verdict, ensure};
 use crate::net::LinkId;
+
+/// A request is acknowledged without waiting for the coordinator to hear of its client.
+const INTRODUCED_WITHIN: Duration = Duration::from_millis(100);
 
 /// How often a reply has arrived, been passed on, been taken and been confirmed.
 #[derive(Debug, Default)]
@@ -84,7 +88,7 @@ impl Book {
         counts.confirmed += u32::from(reply.head.code == reply::SUCCESS);
         ensure!(counts.confirmed <= counts.taken, NothingLost, "nobody took reply {serial}");
         let is_there = |&(client, since): &(usize, Moment)| {
-            to == Some(client) && since < arrived && at.calm_since(since)
+            to == Some(client) && since + INTRODUCED_WITHIN < arrived && at.calm_since(since)
         };
         ensure!(
             reply.head.code != reply::SYSTEM_ERROR

@@ -14,6 +14,9 @@ use crate::check::{Verdict, ensure};
 /// Far more than an undisturbed broker takes to store what is due.
 pub(super) const DUE_WITHIN: Duration = Duration::from_secs(6);
 
+/// For a coordinator to drop the connections of a node that it no longer hears.
+const FORGOTTEN_WITHIN: Duration = Duration::from_secs(5);
+
 impl Book {
     /// The wait of a message that arrives now.
     pub(super) fn wait_for(&self, at: At, serial: usize) -> Wait {
@@ -69,8 +72,11 @@ impl Book {
         let read_through = self.read_through();
         let recent = self.parcels.iter().enumerate().rev();
         for (serial, parcel) in recent.take_while(|(_, it)| at.calm_since(it.made_at)) {
+            // A check-back is lost if it goes to a node that has left and is not yet forgotten.
+            let may_go_astray = at.model.is_cluster()
+                && self.closed_at.is_some_and(|then| parcel.made_at < then + FORGOTTEN_WITHIN);
             ensure!(
-                !parcel.half.is_unasked(read_through, self.upsets),
+                may_go_astray || !parcel.half.is_unasked(read_through, self.upsets),
                 Progress,
                 "nobody asks about {serial}"
             );

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Holding, Phase, Step};
 use crate::Moment;
 use crate::client::consumer::context::{Context, Tag};
-use crate::client::consumer::{ConsumerEvent, RETRY_PREFIX, Start};
+use crate::client::consumer::{ConsumerEvent, Start};
 use crate::client::{Error, PullStatus, Pulled, REQUEST_TIMEOUT, Reply, calls};
 use crate::wire::code::reply;
 
@@ -21,7 +21,7 @@ const RENEW_AFTER: Duration = Duration::from_secs(20);
 
 impl Holding {
     pub(super) fn take_step(&mut self, context: &mut Context, step: Step) {
-        let is_retry_topic = self.queue.topic.starts_with(RETRY_PREFIX);
+        let is_retry_topic = crate::catalog::names::is_retry_topic(&self.queue.topic);
         let start = if is_retry_topic { Start::First } else { context.options.start };
         let start = self.sought.unwrap_or(start);
         match step {
