@@ -8,7 +8,6 @@ use futures_util::stream::FuturesUnordered;
 use gantry_client::{Client, Tokio};
 use gantry_core::client::{PullStatus, calls};
 use gantry_core::wire::Record;
-use gantry_core::wire::body::Subscription;
 
 use crate::ledger::{Ledger, Tally};
 use crate::requests::{filler, sequence_of};
@@ -68,12 +67,7 @@ pub(crate) async fn drain(
     observer: Observer<'_>,
     mut visit: impl FnMut(usize, &Record<'_>, u64) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
-    let subscription = Subscription {
-        topic: target.name.clone(),
-        sub_string: "*".into(),
-        expression_type: "TAG".into(),
-        ..Subscription::default()
-    };
+    let subscription = target.everything();
     let client = Client::from_parts::<Tokio>(Vec::new(), target.security.clone());
     let pull = async |queue: usize, offset: u64| {
         let call = calls::Pull {

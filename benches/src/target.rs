@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use gantry_client::{Client, Security, Tokio, random_seed};
 use gantry_core::client::calls::{self, Call};
 use gantry_core::client::{Address, Error, Reply};
-use gantry_core::wire::body::MessageQueue;
+use gantry_core::wire::body::{MessageQueue, Subscription};
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -56,6 +56,11 @@ impl Target {
         }
         ensure!(!masters.is_empty(), "the name server {name_server} knows no broker");
         Ok(Self { name, masters, queues: all_queues, security: security.clone(), name_server })
+    }
+
+    pub(crate) fn everything(&self) -> Subscription {
+        let (topic, sub_string, expression_type) = (self.name.clone(), "*".into(), "TAG".into());
+        Subscription { topic, sub_string, expression_type, ..Subscription::default() }
     }
 
     pub(crate) fn queues_per_master(&self) -> usize {

@@ -7,6 +7,7 @@ use anyhow::Context;
 use comfy_table::{CellAlignment, Table, presets};
 
 use super::chart::Chart;
+use crate::harmless::steers_display;
 
 /// Whatever is added is plain text, and is escaped for the place where it is shown.
 #[derive(Debug)]
@@ -147,7 +148,7 @@ pub(super) fn markup(text: &str) -> String {
 fn printable(text: &str) -> String {
     let mut out = String::new();
     for letter in text.chars() {
-        if letter.is_control() { out.extend(letter.escape_default()) } else { out.push(letter) }
+        if steers_display(letter) { out.extend(letter.escape_default()) } else { out.push(letter) }
     }
     out
 }

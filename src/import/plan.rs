@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, bail, ensure};
 use gantry_core::client::{Address, Error, calls};
-use gantry_core::operator::retried_group;
+use gantry_core::operator::{reply_topic, retried_group};
 use gantry_core::wire::body::{BrokerData, MessageQueue};
 use gantry_core::wire::code::request;
 use serde::Deserialize;
@@ -136,7 +136,7 @@ impl Plan {
         {
             let is_system = system.contains(&name)
                 || name.to_lowercase().starts_with("rmq_sys_")
-                || [cluster, broker, &format!("{cluster}_REPLY_TOPIC")].contains(&&*name)
+                || [cluster, broker, &reply_topic(cluster)].contains(&&*name)
                 || retried_group(&name).is_some_and(is_system_group);
             if is_system {
                 continue;

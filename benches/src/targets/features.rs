@@ -11,7 +11,7 @@ use gantry_core::wire::{Record, properties, sys_flag};
 
 use super::node::Node;
 use super::pipe::{Pipe, ask_all};
-use super::reader::{Reader, everything};
+use super::reader::Reader;
 use super::table::figures;
 use super::work::{QUEUES, Work, micros};
 use super::{Figures, Plan};
@@ -64,7 +64,7 @@ impl Work<'_> {
         let target = node.new_topics(1, QUEUES)?;
         let messages = self.fill(node, &target, self.plan.messages)?.messages();
         node.settle(self.observer)?;
-        let (subscription, filler) = (everything(&target), filler(self.plan.body_bytes));
+        let (subscription, filler) = (target.everything(), filler(self.plan.body_bytes));
         let pop = calls::Pop {
             group: &target.name,
             subscription: &subscription,

@@ -1,7 +1,7 @@
 //! One connection with many requests in flight, for a thread that may have other work.
 
 use std::collections::BTreeMap;
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::ops::Range;
 use std::time::Instant;
 
@@ -14,6 +14,7 @@ use mio::net::TcpStream;
 use mio::{Events, Interest, Poll, Token};
 
 use crate::PROGRESS_EVERY;
+use crate::stream::Stream;
 use crate::target::{BROKER_TIMEOUT, Target};
 
 /// One read holds up the thread's other work for some tens of microseconds at most.
@@ -65,12 +66,8 @@ impl<T> Pipe<T> {
 
     /// Writes as much as the socket takes.
     pub(super) fn flush(&mut self) -> anyhow::Result<()> {
-        while !self.out.is_empty() {
-            match self.socket.write(&self.out) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
-                written => self.out.advance(written.context("cannot write to the broker")?),
-            }
-        }
+        let written = self.socket.write_some(&self.out)?;
+        self.out.advance(written);
         Ok(())
     }
 

@@ -49,7 +49,7 @@ impl<'a> Reader<'a> {
         Ok(Self {
             target,
             pipe: Pipe::connect(target)?,
-            subscription: everything(target),
+            subscription: target.everything(),
             pull_messages,
             filler: filler(body_bytes),
             unopened: 0..spans.len(),
@@ -135,15 +135,6 @@ impl<'a> Reader<'a> {
             };
             self.pipe.send((queue, offset), pull);
         }
-    }
-}
-
-pub(super) fn everything(target: &Target) -> Subscription {
-    Subscription {
-        topic: target.name.clone(),
-        sub_string: "*".into(),
-        expression_type: "TAG".into(),
-        ..Subscription::default()
     }
 }
 

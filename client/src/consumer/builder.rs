@@ -85,7 +85,7 @@ impl ConsumerBuilder {
     }
 
     /// How often a failed message is retried before it becomes a dead letter. By default 16 times, or
-    /// as the group is set up, and an ordered one for ever.
+    /// as the group is set up, a popped one 15 times, and an ordered one for ever.
     pub fn max_retries(mut self, retries: u32) -> Self {
         self.options.max_retries = Some(retries);
         self

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use gantry_core::operator::{
     Action, Listing, Page, Query, Request, Sighting, TopicInfo, dead_letter_topic, retry_topic,
 };
+use gantry_core::wire::OffsetId;
 use serde::Serialize;
 
 use self::story::Story;
@@ -64,7 +65,7 @@ pub(crate) async fn trace(
     }
     // An order number can look like a locator, and a message's own id like an offset id.
     let is_number = key.parse::<u64>().is_ok();
-    if found.is_empty() || is_number || key.len() == 32 {
+    if found.is_empty() || is_number || OffsetId::locator_of(key).is_some() {
         let topics = match topic {
             Some(topic) => with_group_topics(broker, visitor.topic(topic).await?).await,
             None => all_topics(broker).await,
@@ -110,11 +111,7 @@ fn identity(sighting: &Sighting, message: &Message) -> (String, String) {
 
 /// The record that an offset id names, or a locator as the API shows it.
 async fn by_locator(broker: &Broker, text: &str) -> Result<Option<Sighting>> {
-    let locator = match text.len() {
-        32 | 56 => text.get(text.len() - 16..).and_then(|end| u64::from_str_radix(end, 16).ok()),
-        _ => text.parse().ok(),
-    };
-    let Some(locator) = locator else { return Ok(None) };
+    let Some(locator) = OffsetId::locator_of(text).or(text.parse().ok()) else { return Ok(None) };
     Ok(if_found(broker.load(locator).await)?.map(|(_, sighting)| sighting))
 }
 

@@ -8,6 +8,7 @@ use crate::wire::code::perm;
 
 const RETRY_PREFIX: &str = "%RETRY%";
 const DEAD_LETTER_PREFIX: &str = "%DLQ%";
+const REPLY_SUFFIX: &str = "_REPLY_TOPIC";
 
 pub(crate) const TRACE_TOPIC: &str = "RMQ_SYS_TRACE_TOPIC";
 
@@ -38,6 +39,11 @@ pub fn retry_topic(group: &str) -> String {
 /// The topic of the messages that a group has given up on.
 pub fn dead_letter_topic(group: &str) -> String {
     format!("{DEAD_LETTER_PREFIX}{group}")
+}
+
+/// The topic that a cluster's replies to requests are sent to.
+pub fn reply_topic(cluster: &str) -> String {
+    format!("{cluster}{REPLY_SUFFIX}")
 }
 
 /// The group whose retry topic this is.
@@ -102,7 +108,7 @@ fn check(what: &str, name: &str, max_bytes: usize) -> Result<(), Refusal> {
 /// Every retry topic is among them: its route is how a consumer finds a broker to announce itself
 /// to while its own topics do not exist yet.
 pub(crate) fn implied_topic(name: &str, config: &Config) -> Option<TopicSettings> {
-    let is_reply_topic = name.strip_suffix("_REPLY_TOPIC") == Some(&config.cluster_name);
+    let is_reply_topic = name.strip_suffix(REPLY_SUFFIX) == Some(&config.cluster_name);
     let queues = match name {
         TEMPLATE_TOPIC if config.auto_create_topics => {
             let perm = perm::READ | perm::WRITE | perm::INHERIT;

@@ -85,8 +85,7 @@ impl Reply {
     /// In the answer to a send, the message's locator.
     pub fn locator(&self) -> Result<u64, Error> {
         let id = self.successful()?.text("msgId")?;
-        let digits = id.len().checked_sub(16).and_then(|at| id.get(at..));
-        let locator = digits.and_then(|digits| u64::from_str_radix(digits, 16).ok());
+        let locator = id.rsplit(',').next().and_then(crate::wire::OffsetId::locator_of);
         locator.ok_or_else(|| Error::Malformed("a message's offset id is not hexadecimal".into()))
     }
 

@@ -187,6 +187,8 @@ impl Exchange<'_> {
                 code::INVALID_TRANSACTION_ID,
                 "no undecided transaction of this topic has this id",
             )),
+            // It is a repeat, which the client would make for ever.
+            (Awaits::GiveUp(call), Err(Refusal::NotPopped(_))) => call.reply_status(Status::ok()),
             (Awaits::Recall(call, message_id), Ok(_)) => {
                 call.reply(&RecallReply { status: Status::ok(), message_id })
             }

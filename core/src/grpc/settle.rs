@@ -141,17 +141,21 @@ impl Exchange<'_> {
         // Node's lite consumer does not read how many attempts it has, and gives up after one.
         let (Handle { group, queue, offset, token }, attempt) =
             (receipt.handle, receipt.renewed_attempt);
-        if call.origin.is_node
-            && let Some(settings) =
-                self.cx.catalog.group_by_id(group).and_then(|it| it.settings.as_ref())
-            && (1..=settings.retry_max_times.max(0) as u32).contains(&attempt)
-        {
-            let invisible = back_off(settings, attempt, &self.cx.config);
-            let hide = Hide { group, queue, offset, token, invisible, forgive: false };
-            return self.change(call, (shard, receipt, hide));
-        }
+        let settings = self.cx.catalog.group_by_id(group).and_then(|it| it.settings.as_ref());
+        let wait = settings
+            .filter(|it| {
+                call.origin.is_node && (1..=it.retry_max_times).contains(&(attempt as i32))
+            })
+            .map(|settings| back_off(settings, attempt, &self.cx.config));
         let caller = self.caller(Awaits::GiveUp(call));
-        self.cx.post.ask_shard(shard, ShardOp::GiveUp(caller, receipt.handle));
+        let op = match wait {
+            Some(invisible) => ShardOp::Hide(
+                caller,
+                Hide { group, queue, offset, token, invisible, forgive: false },
+            ),
+            None => ShardOp::GiveUp(caller, receipt.handle),
+        };
+        self.cx.post.ask_shard(shard, op);
     }
 
     /// A handle and its shard. It must be of the topic and group for which the call was authorised.

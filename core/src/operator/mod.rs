@@ -18,7 +18,9 @@ pub use self::query::{Handling, Query, QueueName, ResetTo, TimerCursor};
 pub use self::report::*;
 pub use crate::access::Action;
 use crate::access::{Claim, Resource};
-pub use crate::catalog::names::{dead_letter_group, dead_letter_topic, retried_group, retry_topic};
+pub use crate::catalog::names::{
+    dead_letter_group, dead_letter_topic, reply_topic, retried_group, retry_topic,
+};
 use crate::context::Context;
 use crate::operation::{Answer, Caller, CoordinatorOp, Refusal, ShardOp};
 use crate::{ConnectionId, Output};

@@ -192,7 +192,16 @@ pub(super) mod named {
 
     pub(in crate::remoting) fn in_acks(exchange: &Exchange) -> Names {
         let acks = exchange.body::<AckBatch>()?.acks.into_iter();
-        Ok(acks.flat_map(|acks| [Topic(acks.t), Group(acks.c)]).collect())
+        Ok(acks.flat_map(|acks| popped(exchange, &acks.c, &acks.t)).collect())
+    }
+
+    pub(in crate::remoting) fn in_handle(exchange: &Exchange) -> Names {
+        let field = |name| exchange.frame.text(name).unwrap_or_default();
+        Ok(popped(exchange, &field("consumerGroup"), &field("topic")).into())
+    }
+
+    fn popped(exchange: &Exchange, group: &str, topic: &str) -> [Named; 2] {
+        [Topic(exchange.popped_topic(group, topic).into()), Group(group.into())]
     }
 
     pub(in crate::remoting) fn in_assignment(exchange: &Exchange) -> Names {

@@ -52,7 +52,8 @@ impl Exchange<'_> {
             (frame.number("delayLevel")?, frame.optional_number("maxReconsumeTimes")?);
         let name = frame.text("group")?;
         // Refused, the client keeps the message and tries it again by itself.
-        if frame.head.version < LONG_TOPIC_VERSION
+        if delay_level >= 0
+            && frame.head.version < LONG_TOPIC_VERSION
             && names::retry_topic(&name).len() > SHORT_TOPIC_BYTES
         {
             return Err(Refusal::BadMessage(format!(

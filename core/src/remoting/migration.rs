@@ -63,7 +63,7 @@ impl Exchange<'_> {
             return self.succeed(b"");
         }
         let cluster = cx.config.cluster_name.as_str();
-        let reply_topic = format!("{cluster}_REPLY_TOPIC");
+        let reply_topic = names::reply_topic(cluster);
         let brokers = cx.shape.brokers().map(|broker| {
             let implied = [names::TEMPLATE_TOPIC, cluster, &cx.config.broker_name, &reply_topic];
             let implied =

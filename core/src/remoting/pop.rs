@@ -1,6 +1,7 @@
 //! Pops, their acknowledgements, and the broker's assignment of queues, by which a Java consumer
 //! learns that it is to pop.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -265,16 +266,24 @@ impl Exchange<'_> {
             .map_err(|_| Refusal::NotPopped(format!("the group has not popped offset {offset}")))?)
     }
 
+    /// A Java consumer takes its namespace off a popped message, and does not put it back.
+    pub(super) fn popped_topic<'t>(&self, group: &str, topic: &'t str) -> Cow<'t, str> {
+        let in_namespace = || {
+            let full = format!("{}%{topic}", group.split_once('%')?.0);
+            let group = self.cx.catalog.group(group)?.id;
+            self.cx.catalog.subscription(group, &full).is_some().then_some(full.into())
+        };
+        in_namespace().unwrap_or(topic.into())
+    }
+
     fn popped_queue(
         &self,
         group: &str,
         topic: &str,
         id: u16,
     ) -> Result<(u8, GroupId, QueueKey), Refusal> {
-        // A Java consumer takes its namespace off a popped message, and does not put it back.
-        let in_namespace = || self.topic(&format!("{}%{topic}", group.split_once('%')?.0));
-        let topic =
-            self.topic(topic).or_else(in_namespace).ok_or_else(|| Refusal::no_topic(topic))?;
+        let topic = &*self.popped_topic(group, topic);
+        let topic = self.topic(topic).ok_or_else(|| Refusal::no_topic(topic))?;
         let group = self.cx.catalog.group(group).ok_or_else(|| Refusal::no_group(group))?;
         Ok((topic.shard, group.id, QueueKey { topic: topic.id, id }))
     }

@@ -61,9 +61,7 @@ impl Exchange<'_> {
     }
 
     pub(super) fn consume_directly(&mut self) -> Handled {
-        let id = self.frame.text("msgId")?;
-        let digits = id.get(id.len().saturating_sub(16)..).filter(|_| matches!(id.len(), 32 | 56));
-        let locator = digits.and_then(|digits| u64::from_str_radix(digits, 16).ok());
+        let locator = crate::wire::OffsetId::locator_of(&self.frame.text("msgId")?);
         let locator = locator.ok_or(Refusal::Invalid("msgId is not an offset id".into()))?;
         let shard = self.cx.shape.shards().find(|shard| u64::from(*shard) == shard_of(locator));
         let shard = shard.ok_or_else(|| Refusal::no_message(locator))?;

@@ -33,9 +33,9 @@ requests! {
 
     Broker, PULL | LITE_PULL => pull, [Topic(Sub, "topic"), Group(Sub, "consumerGroup")];
     Broker, POP => pop, [Topic(Sub, "topic"), Group(Sub, "consumerGroup")];
-    Broker, ACK => ack, [Topic(Sub, "topic"), Group(Sub, "consumerGroup")];
+    Broker, ACK => ack, [Each(Sub, named::in_handle)];
     Broker, BATCH_ACK => ack_batch, [Each(Sub, named::in_acks)];
-    Broker, CHANGE_INVISIBLE_TIME => change_invisible_time, [Topic(Sub, "topic"), Group(Sub, "consumerGroup")];
+    Broker, CHANGE_INVISIBLE_TIME => change_invisible_time, [Each(Sub, named::in_handle)];
     Broker, QUERY_ASSIGNMENT => query_assignment, [Each(Sub, named::in_assignment)];
     Broker, HEARTBEAT => heartbeat, [Each(Sub, named::in_heartbeat)];
     Broker, LOCK_QUEUES | UNLOCK_QUEUES => lock_or_unlock, [Each(Sub, named::in_locks)];

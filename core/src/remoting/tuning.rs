@@ -32,7 +32,7 @@ impl Exchange<'_> {
             (PERMISSION_KEY, cx.catalog.tuning().permission(self.connection.broker).to_string()),
             ("enablePropertyFilter", "true".into()),
             ("traceTopicEnable", "true".into()),
-            ("msgTraceTopicName", "RMQ_SYS_TRACE_TOPIC".into()),
+            ("msgTraceTopicName", names::TRACE_TOPIC.into()),
             ("recallMessageEnable", "true".into()),
             ("timerWheelEnable", "true".into()),
             ("timerMaxDelaySec", crate::config::MAX_DELAY.as_secs().to_string()),
@@ -65,8 +65,7 @@ impl Exchange<'_> {
     /// Takes a broker name out of producers' routes, or puts it back.
     pub(super) fn drain_broker(&mut self) -> Handled {
         let (name, cx) = (self.frame.text("brokerName")?, &*self.cx);
-        let broker = cx.shape.brokers().find(|broker| cx.broker_name(*broker) == name);
-        let broker = broker.ok_or_else(|| {
+        let broker = cx.broker_named(&name).ok_or_else(|| {
             let names: Vec<_> = cx.shape.brokers().map(|broker| cx.broker_name(broker)).collect();
             Refusal::Invalid(format!(
                 "there is no broker {}, only {}",
@@ -101,7 +100,7 @@ impl Exchange<'_> {
     /// The topics that the dashboard hides, and that an export leaves out.
     pub(super) fn list_system_topics(&mut self) -> Handled {
         let (cx, cluster) = (&*self.cx, &self.cx.config.cluster_name);
-        let reply_topic = format!("{cluster}_REPLY_TOPIC");
+        let reply_topic = names::reply_topic(cluster);
         let brokers = cx.shape.brokers().map(|broker| cx.broker_name(broker));
         let topics: Vec<_> =
             names::system_topics().chain(brokers).chain([&**cluster, &reply_topic]).collect();

@@ -88,7 +88,10 @@ impl<'a> Frame<'a> {
     }
 
     /// A field that may be absent, as a number in the range of `T`.
-    pub fn optional_number<T: FromStr>(&self, key: &'static str) -> Result<Option<T>, BadField> {
+    pub(crate) fn optional_number<T: FromStr>(
+        &self,
+        key: &'static str,
+    ) -> Result<Option<T>, BadField> {
         self.field(key).map(|value| value.number().ok_or(BadField::OutOfRange(key))).transpose()
     }
 

@@ -217,6 +217,12 @@ pub struct OffsetId {
 }
 
 impl OffsetId {
+    /// The locator in a text that has the form of such an id.
+    pub fn locator_of(text: &str) -> Option<u64> {
+        let digits = matches!(text.len(), 32 | 56).then(|| text.get(text.len() - 16..))??;
+        u64::from_str_radix(digits, 16).ok()
+    }
+
     /// Appends the id's 32 characters, or 56 for an IPv6 broker.
     pub fn encode(&self, out: &mut impl BufMut) {
         let mut bytes = [0; 28];

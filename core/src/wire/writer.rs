@@ -122,7 +122,7 @@ impl<'a> FrameWriter<'a> {
     }
 
     /// Ends the header. The caller then sends exactly `body_len` bytes, from wherever they are.
-    pub fn end_before_body(self, body_len: usize) -> &'a mut BytesMut {
+    pub(crate) fn end_before_body(self, body_len: usize) -> &'a mut BytesMut {
         match self.encoding {
             Encoding::Json => self.out.put_slice(b"}}"),
             Encoding::Binary => fill_length_before(self.out, self.fields_start),

@@ -22,8 +22,8 @@ fn rig_with(topic: &str, client: (Language, i32)) -> Rig {
     rig
 }
 
-fn subscribe(rig: &mut Rig, subscription: &Subscription) {
-    let (group_name, subscription_data_set) = ("G".into(), vec![subscription.clone()]);
+fn subscribe(rig: &mut Rig, group: &str, subscription: &Subscription) {
+    let (group_name, subscription_data_set) = (group.into(), vec![subscription.clone()]);
     let consumer = ConsumerData { group_name, subscription_data_set, ..Default::default() };
     let (client_id, consumer_data_set) = ("c".into(), vec![consumer]);
     rig.succeed(calls::heartbeat(&Heartbeat {
@@ -70,6 +70,7 @@ fn a_retry_that_its_client_could_not_read_is_refused() {
         let (locator, _) = rig.store(send(&queue("T", 0), "", "failed"));
         let reply = rig.call(calls::send_back(&"g".repeat(name_bytes), locator, 1)).unwrap();
         assert_eq!(reply.success().is_ok(), is_taken, "{client:?}, {name_bytes}");
+        rig.succeed(calls::send_back(&"g".repeat(name_bytes), locator, -1));
     }
 }
 
@@ -88,6 +89,8 @@ fn a_popped_message_is_a_dead_letter_before_java_would_drop_it() {
 #[test]
 fn an_acknowledgement_may_leave_out_the_groups_namespace() {
     let (mut rig, all) = (rig_with("ns%T", JAVA_5_1_1), everything("ns%T"));
+    rig.succeed(calls::put_topic("T", 1));
+    subscribe(&mut rig, "ns%G", &all);
     rig.succeed(send(&queue("ns%T", 0), "", "once"));
     let (handle, ..) = rig.call(pop("ns%G", &all)).unwrap().popped().unwrap().remove(0);
     rig.succeed(calls::Popped { group: "ns%G", queue: &queue("T", 0), handle }.ack());
@@ -105,7 +108,7 @@ fn a_go_pull_that_calls_its_sql_a_tag_is_filtered_as_sql() {
         sub_string: "amount >= 100".into(),
         ..everything("T")
     };
-    subscribe(&mut rig, &filter("SQL92"));
+    subscribe(&mut rig, "G", &filter("SQL92"));
     assert_eq!(pulled_bodies(&mut rig, &filter("TAG"), true), [b"large"]);
 }
 
@@ -118,9 +121,9 @@ fn a_later_filter_replaces_one_that_go_dated_in_nanoseconds() {
         ..everything("T")
     };
     let now_ms = rig.now.wall_ms;
-    subscribe(&mut rig, &filter("old", now_ms * 1_000_000));
+    subscribe(&mut rig, "G", &filter("old", now_ms * 1_000_000));
     rig.client = JAVA_5_1_1;
-    subscribe(&mut rig, &filter("new", now_ms + 1));
+    subscribe(&mut rig, "G", &filter("new", now_ms + 1));
     rig.succeed(send(&queue("T", 0), "TAGS\u{1}new", "wanted"));
     rig.cut_power(HOUR, usize::MAX);
     assert_eq!(pulled_bodies(&mut rig, &filter("new", now_ms + 1), false), [b"wanted"]);

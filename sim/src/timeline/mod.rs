@@ -64,7 +64,7 @@ pub(crate) fn render(title: &str, spec: &Spec, report: &Report, journal: &Journa
 <div class="figures">{figures}</div>
 <p>{causes}</p>
 <div class="chart">{chart}</div>
-<p class="legend">{legend}<span>Shaded: the broker is down. Dashed: the load and all faults end.</span></p>
+<p class="legend">{legend}<span>Shaded: a single node is down. Dashed: the load and all faults end.</span></p>
 <h2>What happened</h2>
 <table>{events}</table>
 </html>
@@ -106,8 +106,11 @@ impl<'a> Picture<'a> {
 
     fn broker(&mut self) {
         self.canvas.row("broker", None, 18.0);
-        let (class, label, tooltip) = ("up".into(), String::new(), "serving".into());
-        self.canvas.bar(&Bar { span: Moment::ZERO..self.end, class, label, tooltip }, 0.0);
+        // A cluster is neither up nor down as a whole, so its row has only the faults.
+        if self.spec.broker.nodes == 1 {
+            let (class, label, tooltip) = ("up".into(), String::new(), "serving".into());
+            self.canvas.bar(&Bar { span: Moment::ZERO..self.end, class, label, tooltip }, 0.0);
+        }
         for band in self.bands(None).filter(|band| band.subject == Subject::Unavailable) {
             self.canvas.bar(&self.bar(band, "down", "down", "down or recovering"), 0.0);
         }

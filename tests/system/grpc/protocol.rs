@@ -167,7 +167,13 @@ fn a_message_that_node_gives_up_early_gets_its_other_attempts() {
             topic: "t".into(),
             receipt_handle: handle(&got[0]),
         };
-        assert_status(bare.status(Rpc::ForwardMessageToDeadLetterQueue, &forward), code::OK, "");
+        for _ in 0..2 {
+            assert_status(
+                bare.status(Rpc::ForwardMessageToDeadLetterQueue, &forward),
+                code::OK,
+                "",
+            );
+        }
     }
     assert_eq!(bare.receive(&waiting(receive("%DLQ%tests"))).len(), 1);
 }

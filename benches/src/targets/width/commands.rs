@@ -12,7 +12,7 @@ use tempfile::NamedTempFile;
 use super::library::NAME;
 use super::{Feature, Served, timed};
 use crate::broker::gantry;
-use crate::requests::filler;
+use crate::requests::{SEQUENCE_BYTES, filler};
 use crate::targets::Figures;
 use crate::targets::work::Work;
 use crate::{ClientLoad, Progress};
@@ -27,7 +27,7 @@ impl Work<'_> {
             self.store_for(feature, &client, load).await
         })?;
         let (body, messages) = (NamedTempFile::new()?, self.plan.messages);
-        fs::write(&body, filler(self.plan.body_bytes))?;
+        fs::write(&body, filler(self.plan.body_bytes + SEQUENCE_BYTES))?;
         let run = |line: String| {
             (self.observer)(Progress { stage: &line, done: 0.0 })?;
             let mut command = gantry(&self.plan.program);

@@ -116,7 +116,7 @@ impl Producer {
             message = message.with_property(name, &property(name)?);
         }
         // The requester is sure to be connected to the broker that took its request.
-        let topic = format!("{}_REPLY_TOPIC", property("CLUSTER")?);
+        let topic = crate::catalog::names::reply_topic(&property("CLUSTER")?);
         let broker_name = queue.broker_name.clone();
         let queue = Arc::new(MessageQueue { topic: topic.clone(), broker_name, queue_id: 0 });
         let kind = Kind::Reply(message.sys_flag);
