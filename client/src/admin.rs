@@ -65,7 +65,7 @@ impl Admin {
         self.tell(&self.0.name_servers, || calls::delete_route(&topic)).await
     }
 
-    /// The topics in the client's namespace, sorted.
+    /// The topics in the client's namespace, sorted. Those of groups keep it in their names.
     pub async fn topics(&self) -> Result<Vec<String>, Error> {
         let all = self.ask_name_server(calls::topic_list).await?.topics()?;
         let own = all.iter().filter_map(|topic| self.0.namespace.unwrap(topic));

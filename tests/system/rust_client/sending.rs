@@ -164,7 +164,9 @@ async fn namespaces_are_apart(s: Stage) {
         let consumer = client.consumer("billing").topic("orders").start().await.unwrap();
         let got = next(&consumer).await;
         assert_eq!((got.topic(), number(&got)), ("orders", it as u32));
-        assert_eq!(client.admin().topics().await.unwrap(), ["orders"]);
+        let mut topics = client.admin().topics().await.unwrap();
+        topics.retain(|topic| !topic.starts_with("%RETRY%"));
+        assert_eq!(topics, ["orders"]);
     }
 }
 
