@@ -114,7 +114,7 @@ fn render(survey: &Survey) -> String {
         let mut table = Table::new();
         let rows =
             rows.into_iter().map(|row| row.into_iter().map(|it| it.escape_debug().to_string()));
-        table.load_preset(presets::NOTHING).set_header(header).add_rows(rows.map(Vec::from_iter));
+        table.load_style(presets::NOTHING).set_header(header).add_rows(rows.map(Vec::from_iter));
         table.trim_fmt()
     };
     let nodes = survey.nodes.iter().map(|node| {

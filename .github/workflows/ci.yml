@@ -15,8 +15,16 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-go@v5
-        with: { go-version: "1.25", cache: false }
-      - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
+        with: { go-version: "1.27", cache: false }
+      - uses: actions/setup-java@v4
+        with: { distribution: temurin, java-version: "25" }
+      - uses: stCarolas/setup-maven@v5
+        with: { maven-version: "3.10.3" }
+      - uses: actions/setup-node@v4
+        with: { node-version: "26" }
+      - uses: actions/setup-python@v5
+        with: { python-version-file: .python-version }
+      - run: rustup toolchain install 1.100 --profile minimal && rustup default 1.100
       # Tests that may not make namespaces are skipped.
       - run: sudo sysctl --write kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use anyhow::Context;
 use serde::Serialize;
-use sysinfo::{CpuRefreshKind, Pid, ProcessRefreshKind, ProcessesToUpdate, System};
+use sysinfo::{
+    CpuRefreshKind, MemoryRefreshKind, Pid, ProcessRefreshKind, ProcessesToUpdate, RefreshKind,
+    System,
+};
 
 /// The machine that figures were taken on.
 #[derive(Debug, Clone, Serialize)]
@@ -22,14 +25,15 @@ pub struct Host {
 impl Host {
     /// Describes this machine.
     pub fn this() -> Self {
-        let mut system = System::new();
-        system.refresh_cpu_list(CpuRefreshKind::nothing());
-        system.refresh_memory();
+        let (cpu, memory) = (CpuRefreshKind::nothing(), MemoryRefreshKind::nothing().with_ram());
+        let wanted = RefreshKind::nothing().with_cpu(cpu).with_memory(memory);
+        let system = System::new_with_specifics(wanted).ok();
+        let cpus = system.as_ref().map_or(&[][..], System::cpus);
         Self {
-            cpu: system.cpus().first().map_or("unknown", |cpu| cpu.brand()).into(),
-            cores: system.cpus().len(),
-            memory_bytes: system.total_memory(),
-            kernel: System::kernel_long_version(),
+            cpu: cpus.first().map_or("unknown", |cpu| cpu.brand()).into(),
+            cores: cpus.len(),
+            memory_bytes: system.as_ref().map_or(0, System::total_memory),
+            kernel: System::kernel_long_version().unwrap_or_else(|_| "unknown".into()),
         }
     }
 }
@@ -67,7 +71,7 @@ impl CpuMeter {
 }
 
 fn cpu_time(pid: Pid) -> anyhow::Result<Duration> {
-    let mut system = System::new();
+    let mut system = System::new()?;
     let only_cpu = ProcessRefreshKind::nothing().without_tasks().with_cpu();
     system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), true, only_cpu);
     let process = system.process(pid).with_context(|| format!("there is no process {pid}"))?;

@@ -7,7 +7,7 @@ use gantry_core::client::MessageId;
 use gantry_core::client::calls::{self, Call};
 use gantry_core::wire::body::MessageQueue;
 use gantry_core::wire::{FrameWriter, Head, Language, properties};
-use rand::{RngCore, SeedableRng};
+use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 
 use crate::series::Series;

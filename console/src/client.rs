@@ -84,7 +84,7 @@ impl Client {
             let answer =
                 timeout(ANSWER_TIMEOUT, open.exchange(method, route, body, security)).await;
             let answer = answer.unwrap_or_else(|late| Err(late.into()));
-            *link = Some(open).filter(|_| matches!(answer, Ok(Ok(_))));
+            *link = matches!(answer, Ok(Ok(_))).then_some(open);
             answer.map_err(|cause| failed("no usable answer came from", cause))?
         })
     }

@@ -26,7 +26,7 @@ pub(crate) struct Draft {
 #[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Hashes {
     pub(crate) tag: u32,
-    pub(crate) keys: SmallVec<[u32; 4]>,
+    pub(crate) keys: SmallVec<u32, 4>,
 }
 
 impl Draft {

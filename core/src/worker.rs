@@ -9,7 +9,7 @@ mod routing;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use rand::{RngCore, SeedableRng};
+use rand::{Rng, SeedableRng};
 
 use self::phase::Phase;
 use crate::catalog::{CATALOG_SHARD, Change, Shape};

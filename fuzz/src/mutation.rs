@@ -1,7 +1,7 @@
 //! Changes that mostly keep an input well-formed, which changes of single bytes seldom do.
 
 use rand::seq::IndexedRandom;
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 
 /// Around each limit of a type or of the broker.
@@ -42,7 +42,7 @@ pub fn mutate(input: &[u8], seeds: &[Vec<u8>], seed: u64) -> Vec<u8> {
 }
 
 /// One of the stretches between bytes that `ends`, each as likely as the next.
-fn piece(bytes: &[u8], ends: fn(u8) -> bool, random: &mut impl Rng) -> std::ops::Range<usize> {
+fn piece(bytes: &[u8], ends: fn(u8) -> bool, random: &mut impl RngExt) -> std::ops::Range<usize> {
     let is_start = |at: &usize| !ends(bytes[*at]) && (*at == 0 || ends(bytes[at - 1]));
     let starts: Vec<_> = (0..bytes.len()).filter(is_start).collect();
     let start = starts.choose(random).copied().unwrap_or(0);

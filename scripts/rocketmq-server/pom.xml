@@ -8,7 +8,7 @@
 
   <properties>
     <rocketmq.version>5.5.1</rocketmq.version>
-    <maven.compiler.release>17</maven.compiler.release>
+    <maven.compiler.release>25</maven.compiler.release>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
     <out>${project.basedir}/../../target/rocketmq</out>
   </properties>
@@ -43,7 +43,7 @@
     <plugins>
       <plugin>
         <artifactId>maven-compiler-plugin</artifactId>
-        <version>3.13.0</version>
+        <version>3.16.0</version>
         <configuration>
           <compilerArgs>
             <arg>-Xlint:all,-path,-classfile</arg>
@@ -54,7 +54,7 @@
       </plugin>
       <plugin>
         <artifactId>maven-dependency-plugin</artifactId>
-        <version>3.8.1</version>
+        <version>3.11.0</version>
         <configuration>
           <outputFile>${out}/classpath</outputFile>
         </configuration>

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use gantry_core::{Moment, Now};
-use rand::Rng;
+use rand::RngExt;
 
 use crate::random::Random;
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use gantry_core::config::BROKER_PORT_STEP;
 use gantry_core::{Config, Moment, Service};
-use rand::Rng;
+use rand::RngExt;
 
 use crate::agenda::{Agenda, Event};
 use crate::random::{Draw, Random};

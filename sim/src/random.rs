@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 
 pub(crate) type Random = rand_xoshiro::Xoshiro256PlusPlus;
 
@@ -13,7 +13,7 @@ pub(crate) fn stream(seed: u64, part: &str) -> Random {
 }
 
 /// The distributions that the simulator draws from.
-pub(crate) trait Draw: Rng {
+pub(crate) trait Draw: RngExt {
     fn one_in(&mut self, chances: u32) -> bool {
         self.random_ratio(1, chances)
     }

@@ -39,7 +39,7 @@ pub(super) fn json(value: &Value) -> String {
 
 pub(super) fn table(list: &Value, columns: &[Column]) -> String {
     let mut table = Table::new();
-    table.load_preset(presets::NOTHING).set_header(columns.iter().map(|(heading, _)| heading));
+    table.load_style(presets::NOTHING).set_header(columns.iter().map(|(heading, _)| heading));
     table.add_rows(items(list).iter().map(|item| columns.iter().map(|(_, cell)| cell(item))));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     table.trim_fmt()

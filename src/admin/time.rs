@@ -3,7 +3,7 @@
 use gantry_core::config::parse_duration;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
-use jiff::{Timestamp, Zoned};
+use jiff::{Timestamp, ZonedDateTime};
 
 /// Milliseconds since the Unix epoch. A date without a zone is in this machine's.
 pub(super) fn parse(text: &str) -> Result<i64, String> {
@@ -12,7 +12,7 @@ pub(super) fn parse(text: &str) -> Result<i64, String> {
 
 /// In this machine's zone, which it names, so that it can be typed in again anywhere.
 pub(super) fn show(ms: i64) -> String {
-    let time = Timestamp::from_millisecond(ms).map(|it| it.to_zoned(TimeZone::system()));
+    let time = Timestamp::from_millisecond(ms).map(|it| it.to_zoned_datetime(TimeZone::system()));
     time.map_or(ms.to_string(), |it| it.strftime("%Y-%m-%d %H:%M:%S%.3f%:z").to_string())
 }
 
@@ -33,7 +33,9 @@ fn parse_at(text: &str, now_ms: i64, zone: &TimeZone) -> Result<i64, String> {
         _ => {}
     }
     let tidy = tidy(text);
-    if let Ok(time) = tidy.parse().or_else(|_| tidy.parse::<Zoned>().map(|it| it.timestamp())) {
+    if let Ok(time) =
+        tidy.parse().or_else(|_| tidy.parse::<ZonedDateTime>().map(|it| it.timestamp()))
+    {
         return Ok(Timestamp::as_millisecond(time));
     }
     let local = tidy.parse::<DateTime>().ok().filter(|_| !tidy.contains('[')).ok_or(

@@ -66,7 +66,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<String> {
     ];
     let mut table = Table::new();
     let titles = ["shape", "broker", "send µs CPU", "receive and ack µs CPU", "sent/s", "acked/s"];
-    table.load_preset(presets::NOTHING).set_header(titles);
+    table.load_style(presets::NOTHING).set_header(titles);
     for shape in &contest.shapes {
         for (name, _) in &contest.contenders {
             let own = || runs.iter().filter(|run| run.shape == *shape && run.broker == *name);

@@ -166,7 +166,7 @@ fn text_table(text_columns: usize, rows: &[Vec<String>]) -> String {
     let mut rows =
         rows.iter().map(|row| row.iter().map(|cell| printable(cell)).collect::<Vec<_>>());
     let mut table = Table::new();
-    table.load_preset(presets::ASCII_MARKDOWN).set_header(rows.next().unwrap_or_default());
+    table.load_style(presets::ASCII_MARKDOWN).set_header(rows.next().unwrap_or_default());
     for column in table.add_rows(rows).column_iter_mut().skip(text_columns) {
         column.set_cell_alignment(CellAlignment::Right);
     }

@@ -176,7 +176,7 @@ fn import(file: &plain_acl::Import, dry_run: bool, servers: &NameServers) -> any
 
 fn table(accounts: &[Account]) -> String {
     let mut table = Table::new();
-    table.load_preset(presets::NOTHING).set_header(["USER", "ROLE", "RULES"]);
+    table.load_style(presets::NOTHING).set_header(["USER", "ROLE", "RULES"]);
     for Account { name, is_admin, is_enabled, rules } in accounts {
         let role = match (is_enabled, is_admin) {
             (false, _) => "disabled",

@@ -1,6 +1,7 @@
 package scenarios
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/apache/rocketmq-client-go/v2/admin"
@@ -11,12 +12,7 @@ func TestTopicsAreCreatedUpdatedListedAndDeleted(t *testing.T) {
 	listed := func() any {
 		topics, err := s.admin.FetchAllTopicList(ctx)
 		s.ok(err)
-		for _, topic := range topics.TopicList {
-			if topic == s.topic {
-				return true
-			}
-		}
-		return false
+		return slices.Contains(topics.TopicList, s.topic)
 	}
 	s.equal("listed at first", false, listed())
 	s.setTopic(2, readWrite)

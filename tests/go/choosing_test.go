@@ -87,7 +87,7 @@ func TestDeliveryOfATagAddedInARollingUpgrade(t *testing.T) {
 		linger()
 		s.ok(member.Shutdown())
 		s.push(received, "A || B")
-		for i := 0; i < 30; i++ {
+		for range 30 {
 			owed = append(owed, s.sendToEachQueue(s.topic, "A")...)
 			owed = append(owed, s.sendToEachQueue(s.topic, "B")...)
 			time.Sleep(100 * time.Millisecond)
@@ -124,7 +124,7 @@ func TestDeliveryFromQueuesAddedWhileAGroupIsStopped(t *testing.T) {
 
 func (s *scenario) sendToEachQueue(topic, tag string) (bodies []string) {
 	s.Helper()
-	for id := 0; id < 4; id++ {
+	for id := range 4 {
 		message := s.nextMessage(id).WithTag(tag)
 		message.Topic, message.Queue.Topic = topic, topic
 		s.sendOne(message)

@@ -1,6 +1,6 @@
 module gantry/scenarios
 
-go 1.19
+go 1.27
 
 require github.com/apache/rocketmq-client-go/v2 v2.1.2
 

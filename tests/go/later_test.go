@@ -162,7 +162,7 @@ func TestDeliveryOfWhatWasOwedAtARestart(t *testing.T) {
 	producer.answer.Store(int32(commit))
 	s.sendOne(repeated)
 	expected := []string{failed, undecided}
-	for i := 0; i < copies; i++ {
+	for range copies {
 		expected = append(expected, string(repeated.Body))
 	}
 	s.expectEachOnTime(due, expected...)

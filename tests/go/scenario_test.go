@@ -172,7 +172,7 @@ func (s *scenario) sendOne(message *primitive.Message) *primitive.SendResult {
 // send sends messages to the topic's queues in turn, and returns their bodies.
 func (s *scenario) send(count int) (bodies []string) {
 	s.Helper()
-	for i := 0; i < count; i++ {
+	for i := range count {
 		message := s.nextMessage(i % s.queueCount)
 		s.sendOne(message)
 		bodies = append(bodies, string(message.Body))

@@ -21,7 +21,7 @@ func TestSyncSendsCreateTheirTopic(t *testing.T) {
 	roundRobin := s.producer()
 	results := map[string]*primitive.SendResult{}
 	var bodies []string
-	for i := 0; i < 12; i++ {
+	for range 12 {
 		message := s.nextMessage(0)
 		result, err := roundRobin.SendSync(ctx, message)
 		s.ok(err)
@@ -50,7 +50,7 @@ func TestAsyncSends(t *testing.T) {
 	}
 	const count = 100
 	answers := make(chan answer, count)
-	for i := 0; i < count; i++ {
+	for range count {
 		message := s.nextMessage(0)
 		s.ok(s.sender.SendAsync(ctx, func(_ context.Context, result *primitive.SendResult, err error) {
 			answers <- answer{string(message.Body), result, err}
@@ -69,7 +69,7 @@ func TestOnewaySends(t *testing.T) {
 	s := begin(t)
 	s.setTopic(1, readWrite)
 	var bodies []string
-	for i := 0; i < 50; i++ {
+	for range 50 {
 		message := s.nextMessage(0)
 		s.ok(s.sender.SendOneWay(ctx, message))
 		bodies = append(bodies, string(message.Body))
@@ -87,7 +87,7 @@ func TestBatchGoesToItsChosenQueue(t *testing.T) {
 	s.setTopic(4, readWrite)
 	s.sendOne(s.nextMessage(3))
 	var batch []*primitive.Message
-	for i := 0; i < 40; i++ {
+	for i := range 40 {
 		batch = append(batch, s.nextMessage(3).WithTag(fmt.Sprint("tag", i)))
 	}
 	result, err := s.sender.SendSync(ctx, batch...)

@@ -21,7 +21,7 @@ func TestStalls(t *testing.T) {
 	if os.Getenv("SUITE") != "stalls" {
 		t.SkipNow()
 	}
-	for _, entry := range strings.Fields(os.Getenv("CASES")) {
+	for entry := range strings.FieldsSeq(os.Getenv("CASES")) {
 		name, addresses, _ := strings.Cut(entry, "=")
 		resolver := primitive.NewPassthroughResolver(strings.Split(addresses, ";"))
 		watch(&scenario{T: t, group: "go-" + name, nameServer: resolver}, name)
@@ -37,7 +37,7 @@ func watch(s *scenario, name string) {
 	instance := func(role string) producer.Option { return producer.WithInstanceName(name + role) }
 	go report(name+" plain", s.producer(instance("plain")), "plain", 0)
 	ordered := s.producer(instance("ordered"), producer.WithQueueSelector(byFlag{}))
-	for key := int32(0); key < 3; key++ {
+	for key := range int32(3) {
 		go report(fmt.Sprintf("%s ordered/%d", name, key), ordered, "ordered", key)
 	}
 

@@ -3,12 +3,12 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::BytesMut;
-use hmac::{Hmac, Mac};
+use hmac::{Hmac, KeyInit, Mac};
 use smallvec::SmallVec;
 use subtle::ConstantTimeEq;
 
 use super::Secret;
-use crate::wire::{Frame, FrameWriter, Language, Text};
+use crate::wire::{Frame, FrameWriter, Language, Text, hex_pair};
 
 type Signer = Hmac<sha1::Sha1>;
 
@@ -124,7 +124,8 @@ impl Credentials {
 }
 
 fn sign_time(signer: Signer, date_time: &[u8]) -> String {
-    format!("{:X}", signer.chain_update(date_time).finalize().into_bytes())
+    let digest = signer.chain_update(date_time).finalize().into_bytes();
+    digest.into_iter().flat_map(hex_pair).map(char::from).collect()
 }
 
 fn signer(secret: &str) -> Signer {
@@ -145,7 +146,7 @@ fn sign_frame(mut signer: Signer, frame: &Frame, user: Option<&str>) -> Signer {
         _ => true,
     };
     let user = user.map(|user| (ACCESS_KEY.as_bytes(), Text::plain(user)));
-    let mut fields: SmallVec<[_; 24]> =
+    let mut fields: SmallVec<_, 24> =
         frame.fields().filter(|(key, _)| is_signed(key)).chain(user).collect();
     fields.sort_by_key(|(key, _)| *key);
     let mut values = Vec::with_capacity(fields.iter().map(|(_, value)| value.max_len()).sum());

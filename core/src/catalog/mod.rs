@@ -137,7 +137,7 @@ pub(crate) struct Catalog {
     users: Users,
     /// Each in the order of the broker names. A name in place saves a send a cache miss.
     #[serde(skip)]
-    topics_by_name: Map<SmallVec<[u8; 40]>, SmallVec<[Arc<Topic>; 1]>>,
+    topics_by_name: Map<SmallVec<u8, 40>, SmallVec<Arc<Topic>, 1>>,
     #[serde(skip)]
     groups_by_name: Map<Arc<str>, Arc<Group>>,
     #[serde(default)]

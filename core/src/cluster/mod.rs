@@ -18,7 +18,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use rand::RngCore;
+use rand::Rng;
 
 use self::announced::Announced;
 use self::gateway::Gateway;
@@ -185,7 +185,7 @@ impl Cluster {
         let (mut local, now, life) = (Vec::new(), cx.now.monotonic, cx.life);
         let coordinator = self.hub.as_ref().map(|_| Target::Coordinator);
         let others = self.lanes.targets().filter(|target| Some(*target) != coordinator);
-        for target in others.chain(coordinator).collect::<smallvec::SmallVec<[_; 8]>>() {
+        for target in others.chain(coordinator).collect::<smallvec::SmallVec<_, 8>>() {
             let lead = match target {
                 Target::Process(life) => {
                     let node = self
@@ -229,7 +229,7 @@ impl Cluster {
         let Some(all) = all else { return self.briefed.clear() };
         self.briefed.retain(|id| self.links.owns(*id));
         let members = self.links.dialled().filter(|(_, card)| card.node().is_some());
-        let new: smallvec::SmallVec<[_; 4]> =
+        let new: smallvec::SmallVec<_, 4> =
             members.map(|(id, _)| id).filter(|id| self.briefed.insert(*id)).collect();
         for id in new {
             self.links.get_mut(id).expect("it was just listed").send(&Frame::Disputes(all()));

@@ -91,7 +91,9 @@ fn digest(body: &[u8], language: Language) -> Digest {
             (DIGEST_CRC32, format!("{:X}", crc32fast::hash(body)))
         }
         Language::Python => (DIGEST_CRC32, format!("{:08X}", crc32fast::hash(body))),
-        Language::Cpp | Language::Other => (DIGEST_MD5, format!("{:X}", Md5::digest(body))),
+        Language::Cpp | Language::Other => {
+            (DIGEST_MD5, format!("{:032X}", u128::from_be_bytes(Md5::digest(body).into())))
+        }
     };
     Digest { kind, checksum }
 }

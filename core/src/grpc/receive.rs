@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rand::Rng;
+use rand::RngExt;
 use smallvec::SmallVec;
 
 use super::call::{Call, Outcome};
@@ -165,7 +165,7 @@ impl Exchange<'_> {
             is_readable(&topic.settings)
                 && wants.broker.is_none_or(|broker| broker == topic.broker || topic.is_sole())
         };
-        let topics: SmallVec<[_; 5]> = all.iter().filter(is_meant).cloned().collect();
+        let topics: SmallVec<_, 5> = all.iter().filter(is_meant).cloned().collect();
         if !all.is_empty() && all.iter().all(|topic| !is_readable(&topic.settings)) {
             let refusal = not_readable(&wants.topic);
             return self.end_receive(stream, refusal.into());

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::call::Call;
 use super::exchange::{Exchange, Halt};
@@ -68,7 +68,7 @@ impl Exchange<'_> {
         &mut self,
         _: &Call,
         request: SendRequest,
-    ) -> Result<SmallVec<[Checked; 1]>, Halt> {
+    ) -> Result<SmallVec<Checked, 1>, Halt> {
         let checked = self.check_messages(request);
         self.cx.meters.send_errors += u64::from(matches!(checked, Err(Halt::Refuse(_))));
         checked
@@ -77,7 +77,7 @@ impl Exchange<'_> {
     fn check_messages(
         &mut self,
         SendRequest { messages }: SendRequest,
-    ) -> Result<SmallVec<[Checked; 1]>, Halt> {
+    ) -> Result<SmallVec<Checked, 1>, Halt> {
         let limit = self.cx.config.sizes.pending_send_bytes;
         if self.desk.is_overloaded(self.cx)
             && (self.desk.is_shedding || self.desk.sends.sum() >= 2 * limit)
@@ -104,7 +104,7 @@ impl Exchange<'_> {
         checked.collect()
     }
 
-    pub(super) fn send(&mut self, call: Call, mut messages: SmallVec<[Checked; 1]>) {
+    pub(super) fn send(&mut self, call: Call, mut messages: SmallVec<Checked, 1>) {
         if let Some(Terms { transaction: Some(transaction), .. }) =
             messages[0].append.terms.as_deref()
         {
@@ -218,7 +218,7 @@ impl Exchange<'_> {
             reconsume_times: 0,
             born_ms: system.born_timestamp.as_ref().map_or(now_ms, Time::to_ms),
             born_host: self.connection.peer,
-            messages: smallvec![draft],
+            messages: [draft].into(),
             terms: (is_half || delay.is_some() || unique_key.is_some())
                 .then(|| Box::new(Terms { delay, transaction, unique_key })),
         };

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rand::Rng;
+use rand::RngExt;
 
 use super::call::{Call, Origin};
 use super::exchange::{Exchange, Halt, named};

@@ -43,7 +43,7 @@ pub(crate) struct Receipt {
     pub(crate) queue_id: u16,
     /// A timer has none yet and gives 0. A half message gives its token.
     pub(crate) first_offset: u64,
-    pub(crate) locators: SmallVec<[u64; 1]>,
+    pub(crate) locators: SmallVec<u64, 1>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

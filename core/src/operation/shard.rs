@@ -154,7 +154,7 @@ pub(crate) struct Append {
     pub(crate) reconsume_times: i32,
     pub(crate) born_ms: i64,
     pub(crate) born_host: SocketAddr,
-    pub(crate) messages: SmallVec<[Draft; 1]>,
+    pub(crate) messages: SmallVec<Draft, 1>,
     /// Boxed, since most sends have none.
     pub(crate) terms: Option<Box<Terms>>,
 }

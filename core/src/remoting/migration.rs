@@ -4,7 +4,6 @@ use std::net::SocketAddr;
 
 use bytes::Bytes;
 use serde_json::json;
-use smallvec::smallvec;
 
 use super::admin::TopicConfig;
 use super::exchange::{Exchange, Halt, Handled, Stall};
@@ -99,7 +98,7 @@ fn append(
         reconsume_times: record.reconsume_times,
         born_ms: record.born_ms,
         born_host: SocketAddr::new(record.born_host.ip().to_canonical(), record.born_host.port()),
-        messages: smallvec![Draft::new(record.flag, body, properties, hashes)?],
+        messages: [Draft::new(record.flag, body, properties, hashes)?].into(),
         terms: delay.map(|delay| Box::new(Terms { delay: Some(delay), ..Terms::default() })),
     })
 }

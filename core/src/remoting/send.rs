@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 
 use bytes::{BufMut, Bytes};
-use rand::Rng;
-use smallvec::{SmallVec, smallvec};
+use rand::RngExt;
+use smallvec::SmallVec;
 
 use super::Connection;
 use super::exchange::{Exchange, Halt, Handled, Stall};
@@ -100,12 +100,8 @@ impl<'a> Exchange<'a> {
             {
                 properties = intake::with_destination(&properties, &header.topic, queue.id)?;
             }
-            smallvec![Draft::new(
-                header.flag,
-                self.bytes.slice_ref(self.frame.body),
-                properties,
-                hashes
-            )?]
+            [Draft::new(header.flag, self.bytes.slice_ref(self.frame.body), properties, hashes)?]
+                .into()
         };
         // Only now, so that a bad message makes no topic.
         let Some((shard, queue, _)) = topic else { return Err(self.create_topic(&header)) };
@@ -311,7 +307,7 @@ impl<'a> Exchange<'a> {
         }
     }
 
-    fn batch_drafts(&mut self, topic: &str) -> Result<SmallVec<[Draft; 1]>, Refusal> {
+    fn batch_drafts(&mut self, topic: &str) -> Result<SmallVec<Draft, 1>, Refusal> {
         if names::is_retry_topic(topic) {
             return Err(Refusal::BadMessage("a retry topic takes no batches".into()));
         }

@@ -98,7 +98,7 @@ impl Shard {
         if let Some(topic) = cx.catalog.topic_by_id(stored.topic) {
             // Its queue may have been taken away while it waited.
             record.queue_id %= u32::from(topic.settings.queues().max(1));
-            let key_hashes: smallvec::SmallVec<[u32; 4]> = stored.key_hashes().collect();
+            let key_hashes: smallvec::SmallVec<u32, 4> = stored.key_hashes().collect();
             let wrapping = Wrapping {
                 placement,
                 topic: stored.topic,

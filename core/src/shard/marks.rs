@@ -66,7 +66,7 @@ impl<T: Copy + PartialEq> Marks<T> {
 
 #[cfg(test)]
 mod tests {
-    use rand::{Rng, SeedableRng};
+    use rand::{RngExt, SeedableRng};
 
     use super::*;
 

@@ -37,7 +37,7 @@ mod watch;
 use std::collections::VecDeque;
 
 pub(crate) use opening::{Opened, Opening, Reopening};
-use rand::Rng;
+use rand::RngExt;
 
 use self::append::NextOffsets;
 use self::clock::{Clock, HeardClock};

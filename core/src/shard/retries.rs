@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use rand::Rng;
+use rand::RngExt;
 
 use super::Shard;
 use super::append::POSTING_BYTES;
@@ -188,7 +188,7 @@ fn copy(record: &Bytes, deliveries: i32, offset_id: &[u8], set: &[(&str, &[u8])]
         reconsume_times: message.reconsume_times.saturating_add(deliveries),
         born_ms: message.born_ms,
         born_host: message.born_host,
-        messages: smallvec::smallvec![Draft::copy_of(record, &stored, &set)],
+        messages: [Draft::copy_of(record, &stored, &set)].into(),
         terms: None,
     }
 }

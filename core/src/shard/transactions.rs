@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use bytes::Bytes;
-use rand::RngCore;
+use rand::Rng;
 
 use super::append::POSTING_BYTES;
 use super::jobs::Purpose;

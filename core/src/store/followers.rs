@@ -73,7 +73,7 @@ impl Followers {
             _ if node == own => Moment::NEVER,
             stamp => stamp.map_or(Moment::ZERO, |stamp| stamp + LEASE),
         };
-        let mut ends: smallvec::SmallVec<[_; 8]> = voters.map(promised_until).collect();
+        let mut ends: smallvec::SmallVec<_, 8> = voters.map(promised_until).collect();
         ends.sort_unstable();
         ends[(ends.len() - 1) / 2]
     }

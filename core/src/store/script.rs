@@ -110,14 +110,14 @@ struct Script {
     /// The operation in flight, without its bytes, to name it if it fails.
     current: DiskOp,
     /// The operations to come, last first.
-    rest: SmallVec<[DiskOp; 1]>,
+    rest: SmallVec<DiskOp, 1>,
     replies: Replies,
 }
 
 impl Disk {
     /// Starts `ops`, of which there must be at least one.
     pub(super) fn run(&mut self, shard: u8, task: Task, ops: impl IntoIterator<Item = DiskOp>) {
-        let mut rest: SmallVec<_> = ops.into_iter().collect();
+        let mut rest: SmallVec<_, _> = ops.into_iter().collect();
         rest.reverse();
         let script =
             Script { shard, task, current: DiskOp::List, rest, replies: Replies::default() };

@@ -272,7 +272,7 @@ impl<S: Socket> Connection<S> {
         while !self.unsent.is_empty() {
             let mut taken = {
                 let chunks = self.unsent.iter().take(SLICES_PER_WRITE);
-                let slices: SmallVec<[_; 64]> = chunks.map(|chunk| IoSlice::new(chunk)).collect();
+                let slices: SmallVec<_, 64> = chunks.map(|chunk| IoSlice::new(chunk)).collect();
                 ready!(self.socket.poll_write(&mut cx, &slices))?
             };
             if taken == 0 {

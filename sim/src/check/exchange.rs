@@ -32,7 +32,7 @@ pub(super) struct Exchange {
 
 #[derive(Debug)]
 enum Kind {
-    Send(SmallVec<[Serial; 1]>),
+    Send(SmallVec<Serial, 1>),
     Pull(Pull),
     Question(Question),
     Commit,
@@ -100,7 +100,7 @@ impl Model {
         Some(match code {
             request::SEND | request::SEND_SHORT | request::SEND_BATCH => {
                 let mut body = frame.body;
-                let serials: SmallVec<_> = if frame.field(batch).is_some_and(|it| it.is_true()) {
+                let serials: SmallVec<_, _> = if frame.field(batch).is_some_and(|it| it.is_true()) {
                     let items = std::iter::from_fn(|| Item::parse(&mut body));
                     items.map(|item| self.messages.named_by(item.body)).collect::<Option<_>>()?
                 } else {

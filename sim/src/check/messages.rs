@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use gantry_core::wire::{Record, body_crc, properties};
 use gantry_core::{Moment, Set};
-use rand::Rng;
+use rand::RngExt;
 
 use super::{Rule, Verdict};
 use crate::random;

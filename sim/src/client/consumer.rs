@@ -5,7 +5,7 @@ use gantry_core::client::{
 };
 use gantry_core::wire::body::MessageModel;
 use gantry_core::{Moment, Now};
-use rand::Rng;
+use rand::RngExt;
 
 use super::{Actor, Context, Socket, name_server};
 use crate::check::Verdict;

@@ -12,7 +12,7 @@ use gantry_core::wire::body::MessageQueue;
 use gantry_core::wire::code::{perm, reply, request};
 use gantry_core::wire::{FrameWriter, Record};
 use gantry_core::{Moment, Now};
-use rand::Rng;
+use rand::RngExt;
 
 use super::requests::{pull, queue, subscription};
 use super::{Actor, Context, Socket, broker};

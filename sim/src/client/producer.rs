@@ -7,7 +7,7 @@ use gantry_core::client::{
 };
 use gantry_core::wire::code::reply;
 use gantry_core::{Moment, Now};
-use rand::Rng;
+use rand::RngExt;
 use rand::seq::IndexedRandom;
 
 use super::{Actor, Context, Socket, name_server};

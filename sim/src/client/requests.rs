@@ -8,7 +8,7 @@ use gantry_core::client::calls::{self, Call, NEW_TOPIC_QUEUES};
 use gantry_core::wire::body::{MessageQueue, Subscription};
 use gantry_core::wire::code::request;
 use gantry_core::wire::{Encoding, FrameWriter, Head, batch, properties};
-use rand::Rng;
+use rand::RngExt;
 use rand::seq::{IndexedRandom, IteratorRandom};
 
 use super::Context;

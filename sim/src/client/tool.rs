@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use bytes::BytesMut;
 use gantry_core::client::{Input, Output};
 use gantry_core::{ConnectionId, Moment, Now};
-use rand::Rng;
+use rand::RngExt;
 
 use super::requests::{Requests, Then};
 use super::{Actor, Context, Socket, broker, intruder};

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use bytes::{Bytes, BytesMut};
 use gantry_core::disk::BLOCK_BYTES;
-use rand::Rng;
+use rand::RngExt;
 
 use crate::random::{Draw, Random};
 

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use gantry_core::disk::{
     BLOCK_BYTES, DiskError, DiskOp, DiskReply, DiskResult, FileKind, FileName,
 };
-use rand::Rng;
+use rand::RngExt;
 use rand::seq::SliceRandom;
 use slab::Slab;
 

@@ -10,7 +10,7 @@ use gantry_core::disk::{DiskOp, DiskTicket};
 use gantry_core::{
     Config, ConnectionId, Fatal, Input, Mail, Output, Service, StoreSummary, Worker, WorkerId,
 };
-use rand::Rng;
+use rand::RngExt;
 
 use super::memory::{Allowance, Buffers};
 use super::peers::Peers;

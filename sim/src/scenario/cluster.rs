@@ -1,7 +1,7 @@
 //! Turns a scenario of the swarm into one for a cluster.
 
 use gantry_core::config::Flush;
-use rand::Rng;
+use rand::RngExt;
 
 use super::swarm::some_of;
 use super::{Direction, Fault, FaultKind, Span, Spec};

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use gantry_core::config::{Flush, WhenFull};
 use gantry_core::disk::BLOCK_BYTES;
-use rand::Rng;
+use rand::RngExt;
 use strum::VariantArray;
 
 use super::broker::Buffer;

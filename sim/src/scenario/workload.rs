@@ -1,7 +1,7 @@
 //! The workloads for what goes beyond sending and pulling, and the settings that they depend on.
 
 use gantry_core::config::Delivery;
-use rand::Rng;
+use rand::RngExt;
 use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 

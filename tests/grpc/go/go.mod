@@ -1,6 +1,6 @@
 module gantry/grpc-agent
 
-go 1.25
+go 1.27
 
 require github.com/apache/rocketmq-clients/golang/v5 v5.1.4
 

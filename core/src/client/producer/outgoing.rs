@@ -21,7 +21,7 @@ pub(super) struct Outgoing {
     pub(super) topic: TopicIndex,
     pub(super) choice: QueueChoice,
     pub(super) kind: Kind,
-    pub(super) items: SmallVec<[Item; 1]>,
+    pub(super) items: SmallVec<Item, 1>,
     /// What the items take as a batch.
     pub(super) bytes: usize,
     pub(super) born_ms: i64,
@@ -60,7 +60,7 @@ impl Item {
 }
 
 impl Outgoing {
-    pub(super) fn new(choice: QueueChoice, kind: Kind, items: SmallVec<[Item; 1]>) -> Self {
+    pub(super) fn new(choice: QueueChoice, kind: Kind, items: SmallVec<Item, 1>) -> Self {
         Self {
             topic: 0,
             choice,

@@ -6,7 +6,7 @@ use gantry_core::client::{Strategy, calls};
 use gantry_core::wire::body::{ConsumeFrom, ConsumerData, ConsumerList, Heartbeat, Subscription};
 use gantry_core::wire::code::request;
 use gantry_core::wire::{Frame, FrameWriter, Record, properties};
-use rand::Rng;
+use rand::RngExt;
 
 use super::{PAUSE, Purpose, Turn};
 use crate::check::workloads::{Book, MAX_RETRIES, MEMBER_TAGS, POP_SELECTOR, SELECTORS, Station};

@@ -12,7 +12,7 @@ use gantry_core::client::calls::{self, Call};
 use gantry_core::wire::body::to_json;
 use gantry_core::wire::code::{perm, reply, request};
 use gantry_core::wire::{Frame, FrameWriter};
-use rand::Rng;
+use rand::RngExt;
 use serde_json::json;
 
 use self::line::Line;

@@ -4,7 +4,7 @@ use gantry_core::client::calls::{self, Call};
 use gantry_core::wire::body::MessageQueue;
 use gantry_core::wire::code::request;
 use gantry_core::wire::{Frame, FrameWriter, Head, Record, sys_flag};
-use rand::Rng;
+use rand::RngExt;
 
 use super::{Purpose, Turn};
 use crate::check::workloads::{Book, Delay, Fate, Terms};

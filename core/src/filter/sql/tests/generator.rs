@@ -1,7 +1,7 @@
 //! Random expressions, sound and broken, and properties that often meet their conditions.
 
 use rand::seq::IndexedRandom;
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 
 use crate::wire::properties;
