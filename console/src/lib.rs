@@ -26,6 +26,7 @@ use std::sync::Arc;
 use gantry_runtime::{Door, Tls};
 
 pub use self::client::{Client, Failure};
+pub use message::MAX_LISTED_BODY_BYTES;
 
 /// What the console is told at its start.
 #[derive(Debug, Clone)]

@@ -6,12 +6,32 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use gantry_core::operator::{Action, Handling, Sighting, Standing, retried_group};
 use gantry_core::wire::{Record, body_start, decompressed_body, properties};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::visitor::{Need, on_topic};
 
-/// How much of a body a list shows.
-const PREVIEW_BYTES: usize = 256;
+/// The most of each body that a list can be asked to show.
+pub const MAX_LISTED_BODY_BYTES: usize = 16 * 1024;
+
+/// How much of each body a list shows.
+#[derive(Debug, Clone, Copy, PartialEq, PartialOrd, Deserialize)]
+#[serde(try_from = "usize")]
+pub(crate) struct BodyBytes(usize);
+
+impl Default for BodyBytes {
+    fn default() -> Self {
+        Self(256)
+    }
+}
+
+impl TryFrom<usize> for BodyBytes {
+    type Error = String;
+
+    fn try_from(bytes: usize) -> Result<Self, String> {
+        let rule = || format!("a list shows at most {MAX_LISTED_BODY_BYTES} bytes of a body");
+        (bytes <= MAX_LISTED_BODY_BYTES).then_some(Self(bytes)).ok_or_else(rule)
+    }
+}
 
 #[derive(Debug, Clone, Serialize)]
 pub(crate) struct Message {
@@ -46,14 +66,18 @@ pub(crate) fn record(sighting: &Sighting) -> Record<'_> {
 
 impl Message {
     pub(crate) fn preview(sighting: &Sighting) -> Self {
+        Self::cut_to(BodyBytes::default(), sighting)
+    }
+
+    pub(crate) fn cut_to(BodyBytes(most): BodyBytes, sighting: &Sighting) -> Self {
         let record = record(sighting);
         let mut problem = None;
-        let mut body = body_start(&record, PREVIEW_BYTES as u64 + 1).unwrap_or_else(|error| {
+        let mut body = body_start(&record, most as u64 + 1).unwrap_or_else(|error| {
             problem = Some(error.to_string());
-            record.body.iter().take(PREVIEW_BYTES + 1).copied().collect()
+            record.body.iter().take(most + 1).copied().collect()
         });
-        let body_is_cut = body.len() > PREVIEW_BYTES;
-        body.truncate(PREVIEW_BYTES);
+        let body_is_cut = body.len() > most;
+        body.truncate(most);
         // The cut may have gone through a character.
         if let Err(error) = str::from_utf8(&body)
             && body_is_cut

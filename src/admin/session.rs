@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 use std::num::NonZeroUsize;
 
 use anyhow::{Context, Result};
-use gantry_console::{Client, Failure};
+use gantry_console::{Client, Failure, MAX_LISTED_BODY_BYTES};
 use gantry_core::operator::ProblemKind;
 use gantry_core::wire::code::request;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -174,17 +174,17 @@ impl Session {
 
     /// Prints every message of a list in full, each as a line of JSON.
     pub(super) fn export(&mut self, route: &Route) -> Result<()> {
-        let mut count = 0;
-        self.pages(route, None, usize::MAX, |session, page| {
+        let (route, mut count) = (route.clone().with("body_bytes", Some(MAX_LISTED_BODY_BYTES)), 0);
+        self.pages(&route, None, usize::MAX, |session, page| {
             for listed in page {
-                let locator = listed["locator"].as_str().unwrap_or_default();
-                let (mut message, whole) =
-                    (listed.clone(), session.get(&Route::new(&["messages", locator]))?);
-                whole
-                    .as_object()
-                    .into_iter()
-                    .flatten()
-                    .for_each(|(key, value)| message[key] = value.clone());
+                let mut message = listed.clone();
+                if listed["body_is_cut"] == true {
+                    let locator = listed["locator"].as_str().unwrap_or_default();
+                    let whole = session.get(&Route::new(&["messages", locator]))?;
+                    for (key, value) in whole.as_object().into_iter().flatten() {
+                        message[key] = value.clone();
+                    }
+                }
                 output::print(&output::json(&message))?;
                 count += 1;
             }

@@ -15,7 +15,7 @@ use super::{Names, Numbered, Reply, merged, page};
 use crate::broker::Broker;
 use crate::error::{Body, Error, Params, Path, Result, if_found};
 use crate::message::{Message, record};
-use crate::visitor::{OVERSIGHT, Visitor, on_group};
+use crate::visitor::{OVERSIGHT, Visitor, on_group, on_topic};
 
 /// One request works for about this long. Its caller asks again for the rest, so an interrupted
 /// redrive stops, and a repeated one goes on.
@@ -74,9 +74,13 @@ pub(super) async fn list(
         visitor.group(&group).await?;
         return Ok(Json(json!({ "items": [], "next": null, "waiting": 0, "end": 0 })));
     };
+    // More than a glimpse takes what reading the whole message does.
+    if asked.body_bytes > Default::default() {
+        visitor.admit([on_topic(Action::Sub, &store.queue.topic)]).await?;
+    }
     let found = store.read(broker, asked.cursor, asked.limit.0).await?;
-    let Json(page) =
-        page(found.items.iter().map(Message::preview).collect::<Vec<_>>(), found.next)?;
+    let letters = found.items.iter().map(|letter| Message::cut_to(asked.body_bytes, letter));
+    let Json(page) = page(letters.collect::<Vec<_>>(), found.next)?;
     Ok(Json(merged(page, json!({ "waiting": store.span.held, "end": store.span.end }))))
 }
 

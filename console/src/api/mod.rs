@@ -96,6 +96,7 @@ impl From<Names> for Listing {
 struct Numbered {
     cursor: u64,
     limit: Limit,
+    body_bytes: crate::message::BodyBytes,
 }
 
 /// A cursor is always text, whatever it stands for.

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{Limit, MAX_PAGE, Numbered, Reply, done, merged, page};
 use crate::error::{Body, Error, Params, Path, Result, if_found};
-use crate::message::{Message, record};
+use crate::message::{BodyBytes, Message, record};
 use crate::visitor::{OVERSIGHT, Visitor, on_topic};
 
 #[derive(Debug, Default, Deserialize)]
@@ -17,6 +17,7 @@ pub(super) struct Timers {
     topic: Option<String>,
     cursor: Option<String>,
     limit: Limit,
+    body_bytes: BodyBytes,
 }
 
 /// All topics' timers are in one order, so a page of one topic's may be short, or empty.
@@ -49,7 +50,8 @@ pub(super) async fn timers(visitor: Visitor, Params(asked): Params<Timers>) -> R
         timers.truncate(asked.limit.0);
         next = timers.last().map(|(cursor, _)| *cursor);
     }
-    let messages = timers.iter().map(|(_, timer)| Message::preview(timer)).collect();
+    let messages =
+        timers.iter().map(|(_, timer)| Message::cut_to(asked.body_bytes, timer)).collect();
     page(
         visitor.readable(messages).await?,
         next.map(|it| format!("{}_{}", it.clock_ms, it.locator)),
@@ -92,7 +94,8 @@ pub(super) async fn transactions(visitor: Visitor, Params(asked): Params<Numbere
         for Undecided { locator, producer_group, checks, next_check_ms, .. } in found.items {
             let Some((_, half)) = if_found(broker.load(locator).await)? else { continue };
             let facts = json!({ "producer_group": producer_group, "checks": checks, "next_check_ms": next_check_ms });
-            let message = visitor.readable(vec![Message::preview(&half)]).await?.pop();
+            let message =
+                visitor.readable(vec![Message::cut_to(asked.body_bytes, &half)]).await?.pop();
             items.extend(message.map(|message| merged(message, facts)));
         }
         if found.next.is_some() {

@@ -124,6 +124,18 @@ fn lag_counts_what_the_filter_wants_and_a_reset_shows_its_effect_first() {
 }
 
 #[test]
+fn an_export_has_whole_bodies_on_both_sides_of_what_a_list_shows() {
+    let (server, orders) = (broker().started(), queue("orders", 0));
+    let (mut client, lengths) = (server.client(), [257, 16_384, 16_385]);
+    for length in lengths {
+        send_with(&mut client, &orders, &[("TIMER_DELAY_SEC", "3600")], &vec![b'x'; length]);
+    }
+    let exported = printed(&server, "timer export");
+    let timers = exported.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    assert_eq!(Vec::from_iter(timers.map(|it| it["body"].as_str().unwrap().len())), lengths);
+}
+
+#[test]
 fn an_id_that_ends_in_a_locator_traces_its_own_message() {
     let (server, orders) = (broker().started(), queue("orders", 0));
     let mut client = server.client();
