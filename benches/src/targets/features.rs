@@ -29,7 +29,9 @@ pub(super) const IN_FLIGHT_BYTES: usize = 32 << 20;
 /// RocketMQ's timers have steps of a second.
 const TIMER_DELAY_MS: &str = "2000";
 
+/// Fewer for large bodies, since a broker holds only so much of one connection's replies.
 const POPS_IN_FLIGHT: usize = 4;
+const POPPED_BYTES_IN_FLIGHT: usize = 8 << 20;
 const INVISIBLE: Duration = Duration::from_secs(5);
 
 /// How messages are sent.
@@ -78,9 +80,9 @@ impl Work<'_> {
         let (mut pipe, mut seen) = (Pipe::connect(&target)?, Seen::new(self.plan.messages));
         let (cpu, start) = (node.cpu()?, Instant::now());
         let (mut pops, mut moved) = (0, start);
+        let most_pops = (POPPED_BYTES_IN_FLIGHT / self.plan.body_bytes).clamp(1, POPS_IN_FLIGHT);
         while seen.distinct < messages || pipe.in_flight() > 0 {
-            while seen.distinct < messages && pops < POPS_IN_FLIGHT && pipe.in_flight() < IN_FLIGHT
-            {
+            while seen.distinct < messages && pops < most_pops && pipe.in_flight() < IN_FLIGHT {
                 let attempt = (popping == Popping::Ordered).then(|| random_seed().to_string());
                 let (attempt, born_ms) = (attempt.as_deref(), now().wall_ms);
                 pipe.send(true, calls::Pop { attempt, born_ms, ..pop });

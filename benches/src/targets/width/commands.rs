@@ -2,10 +2,12 @@
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
+use std::pin::pin;
 use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{bail, ensure};
+use futures_util::future::select;
 use gantry_client::{Client, Decision, block_on};
 use tempfile::NamedTempFile;
 
@@ -15,7 +17,7 @@ use crate::broker::gantry;
 use crate::requests::{SEQUENCE_BYTES, filler};
 use crate::targets::Figures;
 use crate::targets::work::Work;
-use crate::{ClientLoad, Progress};
+use crate::{ClientLoad, PROGRESS_EVERY, Progress};
 
 /// Each is a process, so they are far fewer than the messages.
 const RUNS: u64 = 40;
@@ -44,7 +46,7 @@ impl Work<'_> {
         };
         let list = |line: String| {
             let lines = run(line)?;
-            ensure!(lines == messages, "{lines} of {messages} were printed");
+            ensure!(lines >= messages, "{lines} of {messages} were printed");
             Ok(lines)
         };
         let line = |number| match feature {
@@ -88,12 +90,28 @@ impl Work<'_> {
             Feature::Retry => {
                 self.send_with(Feature::Send, client, load).await?;
                 let consumer = client.consumer(NAME).topic(NAME).start().await?;
-                for _ in 0..load.messages {
-                    consumer.recv().await.context("the consumer has stopped")?.dead_letter();
-                }
+                // A message comes again if the broker was too busy to take it.
+                let bury = async {
+                    while let Some(delivery) = consumer.recv().await {
+                        delivery.dead_letter();
+                    }
+                    bail!("the consumer has stopped")
+                };
+                select(pin!(bury), pin!(self.await_consumed(client))).await.factor_first().0?;
                 Ok(consumer.close().await?)
             }
             _ => self.send_with(Feature::Lookup, client, load).await,
+        }
+    }
+
+    async fn await_consumed(self, client: &Client) -> anyhow::Result<()> {
+        loop {
+            let queues = client.admin().progress(NAME, NAME).await?;
+            if queues.iter().flat_map(|queue| queue.committed).sum::<u64>() == self.plan.messages {
+                return Ok(());
+            }
+            (self.observer)(Progress { stage: "making dead letters", done: 0.0 })?;
+            tokio::time::sleep(PROGRESS_EVERY).await;
         }
     }
 }
