@@ -42,9 +42,7 @@ impl Exchange<'_> {
             .filter(|_| flags & pull_flag::HOLD != 0);
         let commit = frame
             .optional_number::<i64>("commitOffset")?
-            .filter(|_| flags & pull_flag::COMMIT != 0)
-            // Go's pull consumer commits 0 with every pull, wherever it is.
-            .filter(|offset| *offset != 0 || frame.head.language != Language::Go);
+            .filter(|_| flags & pull_flag::COMMIT != 0);
         let may_hold = self.admit_pull()?;
         let topic = self.readable_topic(&topic_name)?;
         let group = self.group(&group_name)?;

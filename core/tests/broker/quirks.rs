@@ -128,23 +128,3 @@ fn a_later_filter_replaces_one_that_go_dated_in_nanoseconds() {
     rig.cut_power(HOUR, usize::MAX);
     assert_eq!(pulled_bodies(&mut rig, &filter("new", now_ms + 1), false), [b"wanted"]);
 }
-
-#[test]
-fn a_go_pull_does_not_put_its_group_back_to_the_start() {
-    let (mut rig, queue, subscription) = (rig_with("T", GO), &queue("T", 0), &everything("T"));
-    rig.succeed(send(queue, "", "read"));
-    rig.succeed(calls::commit_offset("G", queue, 1));
-    let (hold, commit, self_contained) = (Duration::ZERO, Some(0), true);
-    let pull = calls::Pull {
-        group: "G",
-        queue,
-        offset: 1,
-        max_messages: 9,
-        hold,
-        commit,
-        subscription,
-        self_contained,
-    };
-    rig.call(pull).unwrap().pulled().unwrap();
-    assert_eq!(rig.call(calls::query_offset("G", queue)).unwrap().offset(), Ok(1));
-}
