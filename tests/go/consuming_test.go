@@ -102,6 +102,10 @@ func TestAGroupResumesAfterWhatItAcknowledged(t *testing.T) {
 		reader.ACK(ctx, request, consumer.ConsumeSuccess)
 	}
 	s.equal("bodies", sent, sorted(polled))
+	// Commits are oneway, and a shutdown may reset the connection under them. A reply shows that they came.
+	s.ok(reader.PersistOffset(ctx, s.topic))
+	_, err := reader.PullFrom(ctx, s.queue(0), 0, 1)
+	s.ok(err)
 	s.ok(reader.Shutdown())
 	s.eventually("offsets", []int64{5, 5}, func() any { return s.committed() })
 
